@@ -1,0 +1,1 @@
+"""The Spikeline engine: sources, the timeline store, analysis and sinks."""

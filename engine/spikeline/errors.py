@@ -1,0 +1,55 @@
+"""Failures that a user can act on. Each message names the cause and the next step."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class SpikelineError(Exception):
+    """A failure whose message is written for the user, and holds no secret."""
+
+
+class InvalidInput(SpikelineError):
+    """The request is wrong, and would fail again unchanged."""
+
+
+class TooLarge(InvalidInput):
+    """The input is past a stated limit."""
+
+
+class NotFound(SpikelineError):
+    """No source, sink, trigger or secret has that name."""
+
+
+class Conflict(SpikelineError):
+    """The name is taken by something declared differently."""
+
+
+class Unauthorized(SpikelineError):
+    """A token or signature is missing or wrong."""
+
+
+class MissingSecret(SpikelineError):
+    """A config names a secret that this machine does not have."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"The secret '{name}' is not set. Run `spikeline secret set {name}`, then try again.")
+        self.name = name
+
+
+class Unavailable(SpikelineError):
+    """The same request may succeed later."""
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class Backpressure(Unavailable):
+    """A buffer is full, so the sender should slow down."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that points from a mistyped name to the nearest real one."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(name.casefold()[:200], by_folded, n=1, cutoff=0)
+    return f"Did you mean '{by_folded[nearest[0]]}'?" if nearest else "There are none yet."

@@ -1,0 +1,1 @@
+"""The command line, the MCP transports and the HTTP routes."""

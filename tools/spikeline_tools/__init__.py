@@ -1,0 +1,1 @@
+"""The MCP tools: arguments in, one engine call, reply out."""
