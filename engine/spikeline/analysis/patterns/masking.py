@@ -1,0 +1,98 @@
+"""From one message to its shape: its tokens, with whatever looks like a value masked.
+
+Every repetition here is possessive or bounded, so that no text makes an expression backtrack far.
+"""
+
+import re
+from functools import lru_cache
+
+Shape = tuple[str, ...]
+
+MAX_CHARACTERS = 1000
+"""How much of a message is read, once its numbers are collapsed and its stack frames dropped."""
+MAX_TOKENS = 80
+"""How many words, variables and punctuation marks a template holds."""
+
+# While masking, a variable is written "0". It is one character, and `collapse` leaves no other digit.
+VARIABLE = "0"
+
+_ALPHANUMERIC_WITH_DIGIT = re.compile(r"(?<![A-Za-z])[A-Za-z]*+[0-9][A-Za-z0-9]*+")
+_UNINDENTED_LINE = re.compile(r"\n([^\W\d].*)")
+
+_WEEKDAY = "Mon|Tue|Wed|Thu|Fri|Sat|Sun|(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day"
+_MONTH = (
+    "Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sept?|Oct|Nov|Dec"
+    "|January|February|March|April|June|July|August|September|October|November|December"
+)
+_ZONE = "UTC|GMT|[A-Z]{1,2}[SD]T|[CEW]ET|[AP]M"
+_UNIT = (
+    "(?i:[kmgtp]i?b(?:ps|/s|/sec)?|bytes?|[mnuµ]s|(?:milli|micro|nano|[mnu])?sec(?:ond)?s?|millis"
+    "|min(?:ute)?s?|hours?|days?|[kmg]hz)|[BKMGs%]"
+)
+_URL = re.compile(r"(?<![\w+])[\w+]++://[^\s\"'<>)\]]*[^\s\"'<>)\],.;:]")
+_ATOM = re.compile(r"(?:(?<![A-Za-z])[A-Za-z]:(?=\\))?[A-Za-z0-9_.\-+/\\@$#%~*&?]++")
+_VALUE_ATOM = re.compile(
+    r"""
+      .*0                                           # a number, an address or an id
+    | (?:~|\.{0,2}|[A-Za-z]:)[/\\]. | .*/.*[/.]\w   # a path
+    | [^@]++@\w                                     # a mailbox
+    | (?:[a-z\-]++\.){2,}+[a-z]++$                  # a host or a package
+    | [a-z\-]++\.(?:com|net|org|io|local|internal)$
+    | (?:[a-f]{8,}|[A-F]{8,}|f{4,}|F{4,})$          # hexadecimal that happens to have no digit
+    """,
+    re.VERBOSE,
+)
+_HEX_GROUPS = re.compile(r"(?<!\w)(?:(?:0|[a-fA-F]{2}|[a-f]{4})::?){2,}+(?:0|[a-fA-F]{2,4})(?!\w)")
+_DATE = re.compile(rf"(?<!\w)(?:(?:{_WEEKDAY}),? (?:(?:{_MONTH}) )?|(?:{_MONTH}) )0")
+_MEASURE = re.compile(rf"0 (?:{_UNIT}|{_ZONE}|{_MONTH})(?![\w=])")
+_RUN = re.compile(r"0(?:[ ,:;|/]{0,3}+(?:0|[a-f]{2}(?= 0)| ?\(0\)| ?\[0\]|<0))++")
+_TOKEN = re.compile(
+    r"""[ ]?(?:
+        "[^"]{0,300}+" | (?<!\w)['`][^']{0,300}+'(?!\w) | »[^«]{0,300}+« | [«“‘][^»”’]{0,300}+[»”’]
+      | [A-Za-z_À-ɏ][A-Za-z_À-ɏ]*+(?:[.\-/$'][A-Za-z_À-ɏ]++)*+ | [^\W0A-Za-z]++ | [^ ]
+    )""",  # noqa: RUF001
+    re.VERBOSE,
+)
+
+
+def collapse_sql(text_expression: str) -> str:
+    """A Postgres expression that is equal only for messages that get the same template.
+
+    Group by it, and mine one example of each group. `text_expression` is trusted SQL.
+    """
+    return f"""regexp_replace(({text_expression}) COLLATE "C", '[A-Za-z]*[0-9][A-Za-z0-9]*', '0', 'g')"""
+
+
+def collapse(message: str) -> str:
+    """What `collapse_sql` gives. Mining starts here, so grouping in SQL first cannot change a template."""
+    return _ALPHANUMERIC_WITH_DIGIT.sub(VARIABLE, message)
+
+
+def shape_of(collapsed: str) -> Shape:
+    """The tokens of a collapsed message. A token keeps the space before it."""
+    text = " ".join(map(_mask_chunk, _headline(collapsed)[:MAX_CHARACTERS].split()))
+    if VARIABLE in text:
+        text = _RUN.sub(VARIABLE, _MEASURE.sub(VARIABLE, _DATE.sub(VARIABLE, text)))
+    return tuple(_TOKEN.findall(text)[:MAX_TOKENS])
+
+
+def render(shape: Shape) -> str:
+    return "".join(shape).replace(VARIABLE, "<*>")
+
+
+def _headline(text: str) -> str:
+    """A stack trace says what went wrong in its first line, and in the last one that is not indented."""
+    first, newline, rest = text.strip().partition("\n")
+    if not newline or not any(map(str.isalpha, first)):
+        return text
+    return " ".join([first, *_UNINDENTED_LINE.findall(newline + rest)[-1:]])
+
+
+@lru_cache(maxsize=4096)
+def _mask_chunk(chunk: str) -> str:
+    return _HEX_GROUPS.sub(VARIABLE, _ATOM.sub(_mask_atom, _URL.sub(VARIABLE, chunk)))
+
+
+def _mask_atom(match: re.Match[str]) -> str:
+    atom = match[0].rstrip(".")
+    return VARIABLE + match[0][len(atom) :] if _VALUE_ATOM.match(atom) else match[0]
