@@ -1,0 +1,1 @@
+"""A Postgres cluster that Spikeline runs for itself."""

@@ -1,0 +1,70 @@
+"""Who runs Postgres when Spikeline is root, which Postgres refuses to be."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+# Debian and systemd both leave these ids unassigned, and a container's id map still covers them.
+SPARE_IDS = range(65520, 65532)
+
+
+@dataclass(frozen=True)
+class Account:
+    user: int
+    group: int
+
+
+def is_root() -> bool:
+    return sys.platform != "win32" and os.geteuid() == 0
+
+
+def server_account() -> Account | None:
+    """For root, an id that no user or service has: whoever shares the server's id can get into it."""
+    if not is_root():
+        return None
+    import grp
+    import pwd
+
+    taken = {user.pw_uid for user in pwd.getpwall()} | {group.gr_gid for group in grp.getgrall()}
+    spare = next(number for number in SPARE_IDS if number not in taken)
+    return Account(spare, spare)
+
+
+def setup_account() -> Account | None:
+    """initdb insists on a user with a name.
+
+    The spare group keeps other processes of `nobody` from tracing it or borrowing its descriptors.
+    """
+    server = server_account()
+    if server is None:
+        return None
+    import pwd
+
+    return Account(pwd.getpwnam("nobody").pw_uid, server.group)
+
+
+def hand_over(path: Path, account: Account | None) -> None:
+    """Give the account a file, or a folder with all that it holds."""
+    if account is not None:
+        for entry in (*path.rglob("*"), path):
+            os.chown(entry, account.user, account.group, follow_symlinks=False)
+
+
+@contextmanager
+def passage(path: Path) -> Iterator[tuple[str, tuple[int, ...]]]:
+    """A name for the path that works in a child process, and the descriptors that the child must inherit.
+
+    Root's child cannot walk through a private folder such as /root. Linux lets it start from an open
+    descriptor instead, so no folder's permissions need loosening.
+    """
+    if not (is_root() and sys.platform == "linux"):
+        yield str(path), ()
+        return
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        yield f"/proc/self/fd/{descriptor}", (descriptor,)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,129 @@
+"""One Postgres data directory, and the server that runs on it."""
+
+import socket
+import sys
+import tempfile
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from spikeline.errors import SpikelineError
+from spikeline.store.private.account import hand_over, passage, server_account, setup_account
+from spikeline.store.private.programs import Programs
+
+SUPERUSER = "postgres"
+LOOPBACK = "127.0.0.1"
+# Recovery after a crash replays up to max_wal_size of log, which can take minutes on a slow disk.
+WAIT_SECONDS = 600
+QUOTED_LOG_LINES = 6
+
+# Text sorts by its bytes, which is cheap and survives upgrades of the C library.
+# Only the character classes come from a locale, so that ILIKE folds more than ASCII.
+CHARACTER_LOCALE = {"darwin": "en_US.UTF-8", "win32": "en-US"}.get(sys.platform, "C.UTF-8")
+
+Settings = Mapping[str, str | int | float | bool]
+
+
+class ClusterError(SpikelineError):
+    """A Postgres program failed."""
+
+    def __init__(self, action: str, directory: Path, output: str) -> None:
+        said = " ".join(output.strip().splitlines()[-QUOTED_LOG_LINES:])
+        super().__init__(f"Postgres could not {action} in {directory}. It said: {said}")
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Every method blocks. Under root, the directory's parent must be closed to other users."""
+
+    programs: Programs
+    directory: Path
+
+    @property
+    def startup_log(self) -> Path:
+        return self.directory / "startup.log"
+
+    def initialize(self, password: str | None, *, durable: bool) -> None:
+        """Make the directory. With no password, whoever can open its socket is let in, and nobody by TCP."""
+        self.directory.mkdir(mode=0o700)
+        account = setup_account()
+        hand_over(self.directory, account)
+        arguments = [f"--username={SUPERUSER}", "--encoding=UTF8", "--locale=C"]
+        arguments += [f"--lc-ctype={CHARACTER_LOCALE}", *([] if durable else ["--no-sync"])]
+        with ExitStack() as stack:
+            data, descriptors = stack.enter_context(passage(self.directory))
+            if password is None:
+                arguments += ["--auth-local=trust", "--auth-host=reject"]
+            else:
+                file = Path(
+                    stack.enter_context(tempfile.TemporaryDirectory(dir=self.directory.parent)), "password"
+                )
+                file.write_text(password)
+                hand_over(file, account)
+                name, descriptor = stack.enter_context(passage(file))
+                descriptors += descriptor
+                arguments += ["--auth=scram-sha-256", f"--pwfile={name}"]
+            result = self.programs.run(
+                "initdb", *arguments, account=account, variables={"PGDATA": data}, pass_fds=descriptors
+            )
+        if result.returncode:
+            raise ClusterError("make a database", self.directory, result.stdout)
+        hand_over(self.directory, server_account())
+
+    def write(self, name: str, text: str) -> None:
+        """Put a file that only the server may read into the directory."""
+        path = self.directory / name
+        path.touch(mode=0o600)
+        path.write_text(text, encoding="utf-8")
+        hand_over(path, server_account())
+
+    def configure(self, settings: Settings) -> None:
+        """Set what the next start uses. ALTER SYSTEM keeps its own file, which wins over this one."""
+        self.write(
+            "postgresql.conf", "".join(f"{name} = {_quote(value)}\n" for name, value in settings.items())
+        )
+
+    def start(self, inherited: tuple[int, ...] = ()) -> None:
+        """Return once the server takes connections. All its processes keep the `inherited` descriptors."""
+        self.write(self.startup_log.name, "")
+        # A file and not a pipe, because the server keeps it open after pg_ctl has gone.
+        with self.startup_log.open("a") as log:
+            failed, _ = self._control("start", inherited=inherited, stdout=log)
+        if failed:
+            raise ClusterError("start", self.directory, self.startup_log.read_text(errors="replace"))
+
+    def stop(self, mode: Literal["fast", "immediate"] = "fast") -> None:
+        """Return once the server has gone. `immediate` is a crash: the next start recovers."""
+        failed, output = self._control("stop", f"--mode={mode}")
+        if failed and self.is_running():
+            raise ClusterError("stop", self.directory, output)
+
+    def is_running(self) -> bool:
+        failed, _ = self._control("status")
+        return not failed
+
+    def _control(self, *arguments: str, inherited: tuple[int, ...] = (), **options: Any) -> tuple[int, str]:
+        # The directory goes by environment, since pg_ctl would paste an argument into a shell command.
+        with passage(self.directory) as (data, descriptors):
+            result = self.programs.run(
+                "pg_ctl",
+                *arguments,
+                "--silent",
+                f"--timeout={WAIT_SECONDS}",
+                account=server_account(),
+                variables={"PGDATA": data},
+                pass_fds=descriptors + inherited,
+                **options,
+            )
+        return result.returncode, result.stdout
+
+
+def free_port() -> int:
+    with socket.create_server((LOOPBACK, 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def _quote(value: object) -> str:
+    return "'" + str(value).replace("\\", "\\\\").replace("'", "''").replace("\n", "\\n") + "'"

@@ -1,0 +1,68 @@
+"""conda-forge's Postgres, for a machine that has none."""
+
+import asyncio
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import platformdirs
+from filelock import FileLock
+
+from spikeline.errors import SpikelineError
+from spikeline.store.private.account import is_root
+
+DEFAULT_MAJOR = 18
+CHANNEL = "conda-forge"
+PROGRESS_SECONDS = 2
+OTHER_WAYS = "Install Postgres 15 or later, or set SPIKELINE_STORE to the URL of a Postgres database."
+
+_PROGRAMS = "Library/bin" if sys.platform == "win32" else "bin"
+_COMPLETE = "complete"
+
+
+def folder() -> Path:
+    """Where downloads lie, for all of a user's homes. Root's must be within the server account's reach."""
+    if is_root():
+        return Path("/var/lib/spikeline-postgres")
+    return platformdirs.user_data_path("spikeline-postgres", appauthor=False)
+
+
+def downloaded() -> list[Path]:
+    """The program folder of each download that was finished."""
+    return [marker.parent / _PROGRAMS for marker in folder().glob(f"*/{_COMPLETE}")]
+
+
+def download(progress: Callable[[str], None], major: int | None = None) -> Path:
+    """Fetch Postgres unless another copy just did, and return the folder of its programs."""
+    major = major or DEFAULT_MAJOR
+    prefix = folder() / str(major)
+    try:
+        folder().mkdir(parents=True, exist_ok=True)
+        with FileLock(folder() / "download.lock"):
+            if not (prefix / _COMPLETE).exists():
+                # conda writes the prefix into the files, so a download cannot be made aside and moved in.
+                shutil.rmtree(prefix, ignore_errors=True)
+                asyncio.run(_install(major, prefix, progress))
+                (prefix / _COMPLETE).touch()
+    except Exception as error:  # rattler's errors have no common base
+        raise SpikelineError(
+            f"Postgres {major} could not be downloaded from {CHANNEL} ({type(error).__name__}). "
+            f"Check the network and try again. {OTHER_WAYS}"
+        ) from error
+    return prefix / _PROGRAMS
+
+
+async def _install(major: int, prefix: Path, progress: Callable[[str], None]) -> None:
+    import rattler
+
+    progress(f"No Postgres is installed, so Spikeline is fetching version {major} from {CHANNEL}, once")
+    with tempfile.TemporaryDirectory(dir=prefix.parent) as cache:
+        records = await rattler.solve(
+            [CHANNEL],
+            [f"postgresql {major}.*"],
+            gateway=rattler.Gateway(cache_dir=Path(cache, "index")),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(records, prefix, cache_dir=Path(cache, "packages"), show_progress=False)

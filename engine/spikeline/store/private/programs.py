@@ -1,0 +1,120 @@
+"""Finding and running the Postgres programs on this machine."""
+
+import glob
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from spikeline.errors import SpikelineError
+from spikeline.store.private import download
+from spikeline.store.private.account import Account, server_account
+
+OLDEST_MAJOR = 15
+
+# Desktop clients start servers with a bare PATH, and most installers leave PATH alone anyway.
+USUAL_PLACES = (
+    "/usr/lib/postgresql/*/bin",  # Debian, Ubuntu
+    "/usr/pgsql-*/bin",  # Red Hat family
+    "/usr/lib*/postgresql*/bin",  # SUSE, Gentoo
+    "/usr/libexec/postgresql*",  # Alpine
+    "/usr/bin",
+    "/usr/local/bin",
+    "/usr/local/pgsql/bin",  # built from source
+    "/opt/homebrew/opt/postgresql*/bin",
+    "/usr/local/opt/postgresql*/bin",
+    "/home/linuxbrew/.linuxbrew/opt/postgresql*/bin",
+    "/opt/local/lib/postgresql*/bin",  # MacPorts
+    "/Applications/Postgres.app/Contents/Versions/*/bin",
+    "/Library/PostgreSQL/*/bin",
+    "~/.nix-profile/bin",
+)
+USUAL_WINDOWS_PLACES = (
+    "%ProgramFiles%/PostgreSQL/*/bin",
+    "%SystemDrive%/Program Files/PostgreSQL/*/bin",
+    "~/scoop/apps/postgresql*/current/bin",
+)
+
+# The rest of the environment stays behind: it may hold secrets, or PG* settings meant for another server.
+PASSED_VARIABLES = ("SYSTEMROOT", "COMSPEC", "TEMP", "TMP", "LD_LIBRARY_PATH")
+
+
+@dataclass(frozen=True)
+class Programs:
+    """A folder that holds initdb, pg_ctl and postgres."""
+
+    directory: Path
+    major: int
+
+    def run(
+        self,
+        program: str,
+        *arguments: str,
+        account: Account | None = None,
+        variables: dict[str, str] | None = None,
+        **options: Any,
+    ) -> subprocess.CompletedProcess[str]:
+        """Run a program to its end, apart from this process's terminal, streams and process group."""
+        passed = {name: os.environ[name] for name in PASSED_VARIABLES if name in os.environ}
+        if account is not None:
+            options |= {"user": account.user, "group": account.group, "extra_groups": []}
+        if sys.platform == "win32":
+            options["creationflags"] = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
+        return subprocess.run(
+            self.command(program, *arguments),
+            stdin=subprocess.DEVNULL,
+            stdout=options.pop("stdout", subprocess.PIPE),
+            stderr=subprocess.STDOUT,
+            cwd=self.directory.anchor,
+            env={"PATH": os.defpath, "LC_ALL": "C", **passed, **(variables or {})},
+            start_new_session=True,
+            encoding="utf-8",
+            errors="replace",
+            **options,
+        )
+
+    def command(self, program: str, *arguments: str) -> list[str]:
+        return [str(self.directory / program), *arguments]
+
+
+def inspect(directory: Path) -> Programs | None:
+    """The programs in a folder, if they are all there, new enough, and run for the server's account."""
+    if not all(shutil.which(name, path=directory) for name in ("initdb", "pg_ctl", "postgres")):
+        return None
+    try:
+        answer = Programs(directory, 0).run("postgres", "--version", account=server_account())
+    except OSError:
+        return None
+    version = re.search(r"\(PostgreSQL\) (\d+)", answer.stdout)
+    if version is None or int(version[1]) < OLDEST_MAJOR:
+        return None
+    return Programs(directory, int(version[1]))
+
+
+def _places() -> Iterator[Path]:
+    for pattern in USUAL_WINDOWS_PLACES if sys.platform == "win32" else USUAL_PLACES:
+        expanded = os.path.expanduser(os.path.expandvars(pattern))  # noqa: PTH111 (Path raises with no home)
+        yield from map(Path, sorted(glob.glob(expanded)))  # noqa: PTH207 (absolute patterns)
+    yield from (folder for folder in map(Path, os.get_exec_path()) if folder.is_absolute())
+    yield from download.downloaded()
+
+
+def find_programs(major: int | None = None) -> Programs | None:
+    """The installed programs of that major version, or else of the newest."""
+    found = (programs for place in dict.fromkeys(_places()) if (programs := inspect(place)))
+    if major is None:
+        return max(found, key=lambda programs: programs.major, default=None)
+    return next((programs for programs in found if programs.major == major), None)
+
+
+def obtain_programs(progress: Callable[[str], None], major: int | None = None) -> Programs:
+    """Installed programs if there are any, else conda-forge's. Blocks, so call it in a thread."""
+    programs = find_programs(major) or inspect(download.download(progress, major))
+    if programs is None:
+        raise SpikelineError(f"The downloaded Postgres does not run on this machine. {download.OTHER_WAYS}")
+    return programs

@@ -1,0 +1,118 @@
+"""A TCP proxy that breaks connections on request."""
+
+import asyncio
+import contextlib
+import re
+from urllib.parse import urlsplit
+
+LOOPBACK = "127.0.0.1"
+# The end of a query's text, which tells it from `READ COMMITTED` and `ON COMMIT DROP`.
+COMMIT = re.compile(rb"\bCOMMIT;?\s*\x00", re.IGNORECASE)
+
+
+class Proxy:
+    """Forwards `self.port` to another loopback port. Use it with `async with`.
+
+    It can only see a COMMIT on a connection without TLS.
+    """
+
+    def __init__(self, port):
+        self.target_port = port
+        self.delay = 0.0
+        """Seconds for which each chunk is held, in either direction."""
+        self.refusing = False
+        """While true, new connections are closed at once."""
+        self.connections = 0
+        """How many were ever accepted."""
+        self.commit_dropped = asyncio.Event()
+        self._commits_to_pass = None
+        self._flowing = asyncio.Event()
+        self._flowing.set()
+        self._links = set()
+
+    async def __aenter__(self):
+        self._server = await asyncio.start_server(self._accept, LOOPBACK, 0)
+        self.port = self._server.sockets[0].getsockname()[1]
+        return self
+
+    async def __aexit__(self, *_):
+        self._server.close()
+        self.cut()
+        await asyncio.gather(*self._links, return_exceptions=True)
+
+    def url(self, url):
+        """The same URL, by way of the proxy."""
+        parts = urlsplit(url)
+        return parts._replace(netloc=f"{parts.netloc.rpartition(':')[0]}:{self.port}").geturl()
+
+    def cut(self):
+        """Drop every open connection."""
+        for link in self._links:
+            link.cancel()
+
+    def stall(self):
+        """Keep connections open but forward nothing, until `resume`."""
+        self._flowing.clear()
+
+    def resume(self):
+        self._flowing.set()
+
+    def drop_after_commit(self, skip=0):
+        """Let the next COMMIT after `skip` others take effect, lose its reply, and set `commit_dropped`."""
+        self.commit_dropped.clear()
+        self._commits_to_pass = skip
+
+    def _accept(self, reader, writer):
+        self.connections += 1
+        if self.refusing:
+            writer.transport.abort()
+            return
+        link = asyncio.create_task(self._link(reader, writer))
+        self._links.add(link)
+        link.add_done_callback(self._links.discard)
+        link.add_done_callback(lambda _: writer.close())
+
+    async def _link(self, from_client, to_client):
+        try:
+            from_server, to_server = await asyncio.open_connection(LOOPBACK, self.target_port)
+        except OSError:
+            return
+        doomed = False
+
+        async def requests():
+            nonlocal doomed
+            async for chunk in self._chunks(from_client):
+                doomed = doomed or self._is_doomed(chunk)
+                to_server.write(chunk)
+                await to_server.drain()
+
+        async def replies():
+            async for chunk in self._chunks(from_server):
+                if doomed:
+                    self.commit_dropped.set()
+                    return
+                to_client.write(chunk)
+                await to_client.drain()
+
+        pumps = [asyncio.create_task(requests()), asyncio.create_task(replies())]
+        try:
+            await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            to_server.close()
+            for pump in pumps:
+                pump.cancel()
+            await asyncio.gather(*pumps, return_exceptions=True)
+
+    async def _chunks(self, reader):
+        with contextlib.suppress(OSError):
+            while chunk := await reader.read(256 * 1024):
+                await asyncio.sleep(self.delay)
+                await self._flowing.wait()
+                yield chunk
+        await self._flowing.wait()
+
+    def _is_doomed(self, chunk):
+        if self._commits_to_pass is None or not COMMIT.search(chunk):
+            return False
+        self._commits_to_pass = self._commits_to_pass - 1 if self._commits_to_pass else None
+        return self._commits_to_pass is None
