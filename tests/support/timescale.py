@@ -9,7 +9,12 @@ from spikeline.store.private.programs import Programs
 from tests.support.postgres import Postgres, default_programs
 from tests.support.requirements import require
 
-SETTINGS = {"shared_preload_libraries": "timescaledb", "timescaledb.telemetry_level": "off"}
+SETTINGS = {
+    "shared_preload_libraries": "timescaledb",
+    "timescaledb.telemetry_level": "off",
+    # A debootstrap folder has no usable /dev/shm.
+    "dynamic_shared_memory_type": "mmap",
+}
 
 
 @dataclass(frozen=True)
