@@ -1,0 +1,92 @@
+"""Items in one encrypted file, for a machine that has no keyring."""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import platformdirs
+from cryptography.fernet import Fernet, InvalidToken
+
+from spikeline.errors import SpikelineError
+
+KEY_FOLDER_VARIABLE = "SPIKELINE_KEY_FOLDER"
+
+
+class EncryptedFile:
+    """Reads need no lock, since the file is replaced whole. Writers hold the home's lock."""
+
+    def __init__(self, home: Path, key_file: Path) -> None:
+        self._path = home / "secrets.enc"
+        self.place = f"the encrypted file {self._path} (no OS keyring is in use; its key is {key_file})"
+        # After a move to another machine or account, the key is in this account's own folder.
+        for candidate in (key_file, *(folder / key_file.name for folder in _key_folders(home))):
+            with suppress(OSError, ValueError):
+                self._cipher = Fernet(candidate.read_bytes())
+                return
+        raise SpikelineError(
+            f"The key to {self._path} cannot be read at {key_file}. Restore it there, or delete "
+            f"secrets.json and secrets.enc from {home} and set the secrets again."
+        )
+
+    def get(self, item: str) -> str | None:
+        return self._load().get(item)
+
+    def put(self, item: str, text: str) -> None:
+        self._save(self._load() | {item: text})
+
+    def remove(self, item: str) -> None:
+        self._save({name: text for name, text in self._load().items() if name != item})
+
+    def _load(self) -> dict[str, str]:
+        try:
+            return dict(json.loads(self._cipher.decrypt(self._path.read_bytes())))
+        except FileNotFoundError:
+            return {}
+        except InvalidToken:
+            raise SpikelineError(
+                f"{self._path} is damaged, or was written with another key. "
+                "Restore it, or delete it and set the secrets again."
+            ) from None
+
+    def _save(self, items: dict[str, str]) -> None:
+        write_private(self._path, self._cipher.encrypt(json.dumps(items).encode()))
+
+
+def create_key(home: Path, home_id: str) -> Path:
+    """Writes a new key outside the home, so that a copy of the data folder gives no secret away."""
+    for folder in _key_folders(home):
+        with suppress(OSError):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            write_private(key_file := folder / f"{home_id}.key", Fernet.generate_key())
+            return key_file
+    raise SpikelineError(
+        f"There is no OS keyring, and no place outside {home} for the key to an encrypted file. "
+        f"Set {KEY_FOLDER_VARIABLE} to a writable folder outside it."
+    )
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """Replaces a file at one stroke with one that only its owner can read."""
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(descriptor)
+        Path(draft).replace(path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+def _key_folders(home: Path) -> Iterator[Path]:
+    home = home.resolve()
+    if chosen := os.environ.get(KEY_FOLDER_VARIABLE):
+        folders = [Path(chosen)]
+    else:
+        # Not named "spikeline": on macOS and Windows that config folder is the data folder.
+        config = platformdirs.user_config_path("spikeline-keys", appauthor=False)
+        folders = [config, Path.home() / ".spikeline-keys", home.parent / ".spikeline-keys"]
+    return (folder.resolve() for folder in folders if not folder.resolve().is_relative_to(home))

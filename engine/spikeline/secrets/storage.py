@@ -1,0 +1,109 @@
+"""Chooses where a home keeps its secrets, and holds it to that choice. Every call here may block."""
+
+import json
+import os
+import secrets
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Protocol
+
+from filelock import FileLock
+
+from spikeline.errors import InvalidInput, Unavailable
+from spikeline.secrets.encrypted_file import EncryptedFile, create_key, write_private
+
+LOCK_SECONDS = 4
+
+
+class Items(Protocol):
+    """Named pieces of ASCII text."""
+
+    place: str
+
+    def get(self, item: str) -> str | None: ...
+    def put(self, item: str, text: str) -> None: ...
+    def remove(self, item: str) -> None: ...
+
+
+class Storage:
+    """`secrets.json` in the home records the choice, and the id that sets its items apart in a keyring."""
+
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        self._record = home / "secrets.json"
+
+    def get(self, item: str) -> str | None:
+        return self._reopen().get(item) if self._record.exists() else None
+
+    @contextmanager
+    def writing(self) -> Iterator[Items]:
+        """The items, with every other writer of this home kept out."""
+        self._home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with FileLock(self._home / "secrets.lock", timeout=LOCK_SECONDS, mode=0o600):
+            yield self._reopen() if self._record.exists() else self._choose()
+
+    def _choose(self) -> Items:
+        wanted = os.environ.get("SPIKELINE_KEYRING") or "auto"
+        if wanted not in ("auto", "file"):
+            raise InvalidInput("SPIKELINE_KEYRING takes 'auto' or 'file'.")
+        home_id = secrets.token_hex(8)
+        if wanted == "auto" and (found := _find_keyring(home_id, None)):
+            items, bus = found
+            items.get("names")  # A keyring that cannot be used must not become the choice.
+            self._save({"id": home_id, "backend": "keyring", "bus": bus})
+            return items
+        key_file = create_key(self._home, home_id)
+        self._save({"id": home_id, "backend": "file", "key": str(key_file)})
+        return EncryptedFile(self._home, key_file)
+
+    def _reopen(self) -> Items:
+        choice = json.loads(self._record.read_bytes())
+        if choice["backend"] == "file":
+            return EncryptedFile(self._home, Path(choice["key"]))
+        if not (found := _find_keyring(choice["id"], choice["bus"])):
+            raise Unavailable(
+                f"The secrets of {self._home} are in the OS keyring, which cannot be reached. Log in to the "
+                "desktop session, or set DBUS_SESSION_BUS_ADDRESS to its bus, then try again."
+            )
+        items, bus = found
+        if bus != choice["bus"]:
+            self._save(choice | {"bus": bus})
+        return items
+
+    def _save(self, choice: dict[str, str]) -> None:
+        write_private(self._record, json.dumps(choice).encode())
+
+
+def _find_keyring(home_id: str, last_bus: str | None) -> tuple[Items, str] | None:
+    """The machine's keyring and, on Linux, its bus. Without a bus, no keyring library is loaded."""
+    if sys.platform == "darwin":
+        from keyring.backends.macOS import Keyring
+
+        from spikeline.secrets.os_keyring import OsKeyring
+
+        return OsKeyring(Keyring(), "macOS Keychain", home_id), ""
+    if sys.platform == "win32":
+        from keyring.backends.Windows import WinVaultKeyring
+
+        from spikeline.secrets.os_keyring import WINDOWS_ITEM_CHARACTERS, OsKeyring
+
+        return OsKeyring(
+            WinVaultKeyring(), "Windows Credential Manager", home_id, WINDOWS_ITEM_CHARACTERS
+        ), ""
+    for bus in _session_buses(last_bus):
+        from spikeline.secrets.os_keyring import OsKeyring
+        from spikeline.secrets.secret_service import BusKeyring, has_keyring
+
+        if has_keyring(bus):
+            return OsKeyring(BusKeyring(bus), "Secret Service", home_id), bus
+    return None
+
+
+def _session_buses(last_bus: str | None) -> list[str]:
+    """Stdio clients strip the bus from the environment, so it is also sought where it was and usually is."""
+    stated = os.environ.get("DBUS_SESSION_BUS_ADDRESS")
+    usual = Path(os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}", "bus")
+    found = f"unix:path={usual}" if not stated and os.access(usual, os.W_OK) else None
+    return [bus for bus in dict.fromkeys((stated, last_bus, found)) if bus]
