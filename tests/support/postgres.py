@@ -61,8 +61,8 @@ class Postgres(ThrowawayPostgres):
         self.cluster.stop("immediate")
 
     def log(self):
-        """What the server has logged since it last started."""
-        return self.cluster.startup_log.read_text()
+        """What the server has logged lately."""
+        return self.cluster.log.read_text()
 
     def create_database(self):
         """Make an empty database, and return its URL."""

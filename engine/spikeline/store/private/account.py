@@ -7,8 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from spikeline.errors import SpikelineError
+
 # Debian and systemd both leave these ids unassigned, and a container's id map still covers them.
 SPARE_IDS = range(65520, 65532)
+NOT_AS_ROOT = "Run Spikeline as an ordinary user, or set SPIKELINE_STORE to the URL of a Postgres database."
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,8 @@ def server_account() -> Account | None:
     """For root, an id that no user or service has: whoever shares the server's id can get into it."""
     if not is_root():
         return None
+    if sys.platform != "linux":
+        raise SpikelineError(f"Only on Linux can root run a private Postgres. {NOT_AS_ROOT}")
     import grp
     import pwd
 
@@ -60,7 +65,7 @@ def passage(path: Path) -> Iterator[tuple[str, tuple[int, ...]]]:
     Root's child cannot walk through a private folder such as /root. Linux lets it start from an open
     descriptor instead, so no folder's permissions need loosening.
     """
-    if not (is_root() and sys.platform == "linux"):
+    if not is_root():
         yield str(path), ()
         return
     descriptor = os.open(path, os.O_RDONLY)

@@ -1,5 +1,6 @@
 """One Postgres data directory, and the server that runs on it."""
 
+import os
 import socket
 import sys
 import tempfile
@@ -17,6 +18,8 @@ SUPERUSER = "postgres"
 LOOPBACK = "127.0.0.1"
 # Recovery after a crash replays up to max_wal_size of log, which can take minutes on a slow disk.
 WAIT_SECONDS = 600
+LOG_NAME = "server.log"
+MAX_LOG_BYTES = 1_000_000
 QUOTED_LOG_LINES = 6
 
 # Text sorts by its bytes, which is cheap and survives upgrades of the C library.
@@ -42,8 +45,12 @@ class Cluster:
     directory: Path
 
     @property
-    def startup_log(self) -> Path:
-        return self.directory / "startup.log"
+    def log(self) -> Path:
+        return self.directory / LOG_NAME
+
+    @property
+    def pid_file(self) -> Path:
+        return self.directory / "postmaster.pid"
 
     def initialize(self, password: str | None, *, durable: bool) -> None:
         """Make the directory. With no password, whoever can open its socket is let in, and nobody by TCP."""
@@ -87,12 +94,14 @@ class Cluster:
 
     def start(self, inherited: tuple[int, ...] = ()) -> None:
         """Return once the server takes connections. All its processes keep the `inherited` descriptors."""
-        self.write(self.startup_log.name, "")
+        self.trim_log()
         # A file and not a pipe, because the server keeps it open after pg_ctl has gone.
-        with self.startup_log.open("a") as log:
+        with self.log.open("a+", encoding="utf-8", errors="replace") as log:
+            before = log.tell()
             failed, _ = self._control("start", inherited=inherited, stdout=log)
-        if failed:
-            raise ClusterError("start", self.directory, self.startup_log.read_text(errors="replace"))
+            if failed:
+                log.seek(before)
+                raise ClusterError("start", self.directory, log.read())
 
     def stop(self, mode: Literal["fast", "immediate"] = "fast") -> None:
         """Return once the server has gone. `immediate` is a crash: the next start recovers."""
@@ -104,14 +113,27 @@ class Cluster:
         failed, _ = self._control("status")
         return not failed
 
-    def _control(self, *arguments: str, inherited: tuple[int, ...] = (), **options: Any) -> tuple[int, str]:
+    def accepts(self, setting: str, value: str) -> bool:
+        """Whether these programs were built with support for a value."""
+        failed, _ = self._run("postgres", "-C", setting, "-c", f"{setting}={value}")
+        return not failed
+
+    def trim_log(self) -> None:
+        """Drop the older part of a long log. The server appends, so it needs no telling."""
+        if self.log.exists() and self.log.stat().st_size > MAX_LOG_BYTES:
+            with self.log.open("rb") as log:
+                log.seek(-MAX_LOG_BYTES // 2, os.SEEK_END)
+                newer = log.read()
+            self.log.write_bytes(newer.partition(b"\n")[2])
+
+    def _control(self, *arguments: str, **options: Any) -> tuple[int, str]:
+        return self._run("pg_ctl", *arguments, "--silent", f"--timeout={WAIT_SECONDS}", **options)
+
+    def _run(self, *command: str, inherited: tuple[int, ...] = (), **options: Any) -> tuple[int, str]:
         # The directory goes by environment, since pg_ctl would paste an argument into a shell command.
         with passage(self.directory) as (data, descriptors):
             result = self.programs.run(
-                "pg_ctl",
-                *arguments,
-                "--silent",
-                f"--timeout={WAIT_SECONDS}",
+                *command,
                 account=server_account(),
                 variables={"PGDATA": data},
                 pass_fds=descriptors + inherited,

@@ -15,11 +15,14 @@ from spikeline.store.private.account import is_root
 
 DEFAULT_MAJOR = 18
 CHANNEL = "conda-forge"
-PROGRESS_SECONDS = 2
 OTHER_WAYS = "Install Postgres 15 or later, or set SPIKELINE_STORE to the URL of a Postgres database."
 
 _PROGRAMS = "Library/bin" if sys.platform == "win32" else "bin"
 _COMPLETE = "complete"
+
+
+class NoPrograms(SpikelineError):
+    """Postgres is not installed, and could not be fetched."""
 
 
 def folder() -> Path:
@@ -45,9 +48,11 @@ def download(progress: Callable[[str], None], major: int | None = None) -> Path:
                 # conda writes the prefix into the files, so a download cannot be made aside and moved in.
                 shutil.rmtree(prefix, ignore_errors=True)
                 asyncio.run(_install(major, prefix, progress))
+                if is_root():
+                    _open_to_server_account()
                 (prefix / _COMPLETE).touch()
     except Exception as error:  # rattler's errors have no common base
-        raise SpikelineError(
+        raise NoPrograms(
             f"Postgres {major} could not be downloaded from {CHANNEL} ({type(error).__name__}). "
             f"Check the network and try again. {OTHER_WAYS}"
         ) from error
@@ -57,6 +62,8 @@ def download(progress: Callable[[str], None], major: int | None = None) -> Path:
 async def _install(major: int, prefix: Path, progress: Callable[[str], None]) -> None:
     import rattler
 
+    from spikeline.store.private.download_meter import DownloadMeter
+
     progress(f"No Postgres is installed, so Spikeline is fetching version {major} from {CHANNEL}, once")
     with tempfile.TemporaryDirectory(dir=prefix.parent) as cache:
         records = await rattler.solve(
@@ -65,4 +72,18 @@ async def _install(major: int, prefix: Path, progress: Callable[[str], None]) ->
             gateway=rattler.Gateway(cache_dir=Path(cache, "index")),
             virtual_packages=rattler.VirtualPackage.detect(),
         )
-        await rattler.install(records, prefix, cache_dir=Path(cache, "packages"), show_progress=False)
+        await rattler.install(
+            records,
+            prefix,
+            cache_dir=Path(cache, "packages"),
+            show_progress=False,  # its own bars need a terminal
+            reporter=DownloadMeter(sum(record.size or 0 for record in records), progress),
+        )
+
+
+def _open_to_server_account() -> None:
+    """Let others read and run the programs, whatever root's umask is."""
+    for path in (folder(), *folder().rglob("*")):
+        if not path.is_symlink() and path.suffix != ".lock":
+            mode = path.stat().st_mode
+            path.chmod(mode | (0o055 if mode & 0o100 else 0o044))

@@ -1,5 +1,6 @@
 """Finding and running the Postgres programs on this machine."""
 
+import errno
 import glob
 import os
 import re
@@ -13,7 +14,7 @@ from typing import Any
 
 from spikeline.errors import SpikelineError
 from spikeline.store.private import download
-from spikeline.store.private.account import Account, server_account
+from spikeline.store.private.account import NOT_AS_ROOT, Account, is_root, server_account
 
 OLDEST_MAJOR = 15
 
@@ -88,7 +89,11 @@ def inspect(directory: Path) -> Programs | None:
         return None
     try:
         answer = Programs(directory, 0).run("postgres", "--version", account=server_account())
-    except OSError:
+    except OSError as error:
+        if error.errno in (errno.EPERM, errno.EINVAL) and is_root():
+            raise SpikelineError(
+                f"Postgres will not run as root, and root may not change its user here. {NOT_AS_ROOT}"
+            ) from error
         return None
     version = re.search(r"\(PostgreSQL\) (\d+)", answer.stdout)
     if version is None or int(version[1]) < OLDEST_MAJOR:
@@ -116,5 +121,7 @@ def obtain_programs(progress: Callable[[str], None], major: int | None = None) -
     """Installed programs if there are any, else conda-forge's. Blocks, so call it in a thread."""
     programs = find_programs(major) or inspect(download.download(progress, major))
     if programs is None:
-        raise SpikelineError(f"The downloaded Postgres does not run on this machine. {download.OTHER_WAYS}")
+        raise download.NoPrograms(
+            f"The downloaded Postgres does not run on this machine. {download.OTHER_WAYS}"
+        )
     return programs
