@@ -6,6 +6,8 @@ Every repetition here is possessive or bounded, so that no text makes an express
 import re
 from functools import lru_cache
 
+from spikeline.analysis.patterns.fields import mask_fields
+
 Shape = tuple[str, ...]
 
 MAX_CHARACTERS = 1000
@@ -30,29 +32,28 @@ _UNIT = (
     "|min(?:ute)?s?|hours?|days?|[kmg]hz)|[BKMGs%]"
 )
 _URL = re.compile(r"(?<![\w+])[\w+]++://[^\s\"'<>)\]]*[^\s\"'<>)\],.;:]")
-_ATOM = re.compile(r"(?:(?<![A-Za-z])[A-Za-z]:(?=\\))?[A-Za-z0-9_.\-+/\\@$#%~*&?]++")
+_PATH = re.compile(
+    r"(?<![A-Za-z0_.\-])(?:~|\.{0,2}|[A-Za-z]:)[/\\](?!\")(?:[\w.\-+/\\@$#%~*&]|\?[\w=]++|(?<=&)\w++=)++(?<!\.)"
+)
+_ATOM = re.compile(r"(?:[A-Za-z0_\-+/@$~]|\.(?=[A-Za-z0_])(?<!\.\.)|\\(?=\w))++")
 _VALUE_ATOM = re.compile(
     r"""
-      .*0                                           # a number, an address or an id
-    | (?:~|\.{0,2}|[A-Za-z]:)[/\\]. | .*/.*[/.]\w   # a path
-    | [^@]++@\w                                     # a mailbox
-    | (?:[a-z\-]++\.){2,}+[a-z]++$                  # a host or a package
-    | [a-z\-]++\.(?:com|net|org|io|local|internal)$
-    | (?:[a-f]{8,}|[A-F]{8,}|f{4,}|F{4,})$          # hexadecimal that happens to have no digit
+      (?!0(?:_[A-Za-z]{2,}+)++$).*0   # a number, an address or an id, but not a symbol like SHA1_init
+    | [^/]*+/.*[/.]\w                 # a relative path
+    | [^@]++@\w                       # a mailbox
+    | .+\.(?:com|net|org|edu|gov|io|local|internal)$   # a host
+    | .+\.(?:exe|dll|so|jar|app|log|txt|conf|cfg|ini|xml|json|ya?ml|html?|php|css|js|png|jpg|pdf|csv|gz|tmp)$
+    | (?:null|NULL|nil)$
+    | (?:[a-f]{8,}|[A-F]{8,}|f{4,}|F{4,})$   # hexadecimal that happens to have no digit
     """,
     re.VERBOSE,
 )
-_HEX_GROUPS = re.compile(r"(?<!\w)(?:(?:0|[a-fA-F]{2}|[a-f]{4})::?){2,}+(?:0|[a-fA-F]{2,4})(?!\w)")
+_DOTTED_NAME = re.compile(r"(?<=[ (\[])(?:[a-z\-]++\.){2,}+[a-z\-]++(?![\w(=]|\.\w| =)")
+_HEX_GROUPS = re.compile(r"(?<!\w)(?:(?:0|[a-fA-F]{2}|[a-f]{4})::?){2,}+(?:0|[a-fA-F]{2,4})(?!\w)|::0")
 _DATE = re.compile(rf"(?<!\w)(?:(?:{_WEEKDAY}),? (?:(?:{_MONTH}) )?|(?:{_MONTH}) )0")
-_MEASURE = re.compile(rf"0 (?:{_UNIT}|{_ZONE}|{_MONTH})(?![\w=])")
-_RUN = re.compile(r"0(?:[ ,:;|/]{0,3}+(?:0|[a-f]{2}(?= 0)| ?\(0\)| ?\[0\]|<0))++")
-_TOKEN = re.compile(
-    r"""[ ]?(?:
-        "[^"]{0,300}+" | (?<!\w)['`][^']{0,300}+'(?!\w) | »[^«]{0,300}+« | [«“‘][^»”’]{0,300}+[»”’]
-      | [A-Za-z_À-ɏ][A-Za-z_À-ɏ]*+(?:[.\-/$'][A-Za-z_À-ɏ]++)*+ | [^\W0A-Za-z]++ | [^ ]
-    )""",  # noqa: RUF001
-    re.VERBOSE,
-)
+_MEASURE = re.compile(rf"0(?:%| (?:{_UNIT}|{_ZONE}|{_MONTH})(?![\w=]))")
+_RUN = re.compile(r"(?:[<>](?=0(?!>)))?0(?:[ ,:;|/#=]{0,3}+(?:<?0(?!_)|[a-f]{2}(?= 0)|\(0?\)|\[0\]))*+")
+_TOKEN = re.compile(r" ?(?:0?[A-Za-z_À-ɏ]++(?:[.\-/$'][A-Za-z_À-ɏ]++)*+|[^\W0A-Za-z]++|[^ ])")
 
 
 def collapse_sql(text_expression: str) -> str:
@@ -69,11 +70,18 @@ def collapse(message: str) -> str:
 
 
 def shape_of(collapsed: str) -> Shape:
-    """The tokens of a collapsed message. A token keeps the space before it."""
+    """The tokens of a collapsed message. Each keeps the space before it."""
     text = " ".join(map(_mask_chunk, _headline(collapsed)[:MAX_CHARACTERS].split()))
+    if "." in text:
+        text = _DOTTED_NAME.sub(VARIABLE, text)
     if VARIABLE in text:
-        text = _RUN.sub(VARIABLE, _MEASURE.sub(VARIABLE, _DATE.sub(VARIABLE, text)))
-    return tuple(_TOKEN.findall(text)[:MAX_TOKENS])
+        text = _MEASURE.sub(VARIABLE, _DATE.sub(VARIABLE, text))
+    return tokenize(mask_fields(text))
+
+
+def tokenize(masked: str) -> Shape:
+    """Variables side by side become one, so a list has the same shape at any length."""
+    return tuple(_TOKEN.findall(_RUN.sub(VARIABLE, masked))[:MAX_TOKENS])
 
 
 def render(shape: Shape) -> str:
@@ -90,9 +98,6 @@ def _headline(text: str) -> str:
 
 @lru_cache(maxsize=4096)
 def _mask_chunk(chunk: str) -> str:
-    return _HEX_GROUPS.sub(VARIABLE, _ATOM.sub(_mask_atom, _URL.sub(VARIABLE, chunk)))
-
-
-def _mask_atom(match: re.Match[str]) -> str:
-    atom = match[0].rstrip(".")
-    return VARIABLE + match[0][len(atom) :] if _VALUE_ATOM.match(atom) else match[0]
+    chunk = _PATH.sub(VARIABLE, _URL.sub(VARIABLE, chunk))
+    chunk = _ATOM.sub(lambda atom: VARIABLE if _VALUE_ATOM.match(atom[0]) else atom[0], chunk)
+    return _HEX_GROUPS.sub(VARIABLE, chunk)

@@ -1,15 +1,110 @@
-"""Finds the variables that look like words, by comparing shapes."""
+"""Finds the variables that look like words, by comparing shapes that are alike in everything else."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
-from spikeline.analysis.patterns.masking import VARIABLE, Shape
+from spikeline.analysis.patterns.masking import VARIABLE, Shape, tokenize
+from spikeline.analysis.patterns.slots import is_word, values_in_slot, word_of
+from spikeline.analysis.patterns.vocabulary import NAMING_WORDS, STATES, is_common
+
+ROUNDS = 4
+"""Each variable that is found makes more shapes alike, so the search is repeated, this often at most."""
+RARE_SHAPES = 2
+"""A word in no more shapes than this may be a name."""
+
+Slot = tuple[list[Shape], int]
+"""Shapes of one length, and a position at which they differ."""
 
 
 def merge_shapes(shapes: set[Shape]) -> dict[Shape, Shape]:
-    """Each shape's template."""
-    siblings = defaultdict(list)
-    for shape in sorted(shapes):
+    """Each shape's template. A round judges all its shapes before it changes any, so order cannot matter."""
+    templates = {shape: shape for shape in shapes}
+    names: set[str] = set()
+    for _ in range(ROUNDS):
+        variables: dict[Shape, set[int]] = defaultdict(set)
+        learned = set()
+        for group, at in _slots(shapes):
+            values = values_in_slot(group, at, names)
+            learned |= values
+            for shape in group:
+                if word_of(shape[at]) in values:
+                    variables[shape].add(at)
+        changes = {shape: _masked(shape, positions) for shape, positions in variables.items()}
+        names |= learned
+        changes = dict(_compounds(shapes, names)) | changes
+        if not changes:
+            break
+        templates = {shape: changes.get(template, template) for shape, template in templates.items()}
+        shapes = set(templates.values())
+    return templates
+
+
+def _slots(shapes: set[Shape]) -> Iterator[Slot]:
+    for same_length in _groups(shapes, len):
+        yield from _lone_differences(same_length, 0, len(same_length[0]))
+    yield from _joint_differences(shapes)
+
+
+def _lone_differences(shapes: list[Shape], start: int, end: int) -> Iterator[Slot]:
+    """Among shapes that are equal outside a range, those that differ at one position only.
+
+    Such shapes agree on one half of the range, so halving finds them without comparing pairs.
+    """
+    if end - start == 1:
+        yield shapes, start
+        return
+    middle = (start + end) // 2
+    for group in _groups(shapes, lambda shape: shape[start:middle]):
+        yield from _lone_differences(group, middle, end)
+    for group in _groups(shapes, lambda shape: shape[middle:end]):
+        yield from _lone_differences(group, start, middle)
+
+
+def _joint_differences(shapes: set[Shape]) -> Iterator[Slot]:
+    """Shapes that differ in several rare words at once, such as a user and that user's own host."""
+    spread = Counter(token for shape in shapes for token in set(shape))
+    rare = {token for token, count in spread.items() if count <= RARE_SHAPES and _may_be_name(token)}
+    blanks = dict.fromkeys([*rare, VARIABLE, " " + VARIABLE], "")
+
+    def outline(shape: Shape) -> Shape:
+        return tuple(map(blanks.get, shape, shape))
+
+    for group in _groups((shape for shape in shapes if not rare.isdisjoint(shape)), outline):
+        varying = [at for at, column in enumerate(zip(*group, strict=True)) if len(set(column)) > 1]
+        if len(group) > 2 and 2 <= len(varying) <= sum(map(is_word, outline(group[0]))):
+            yield from ((group, at) for at in varying)
+
+
+def _compounds(shapes: set[Shape], names: set[str]) -> Iterator[tuple[Shape, Shape]]:
+    """Shapes that equal another once a name joins the variable beside it: `localhost:<*>` and `<*>`."""
+    for shape in shapes:
+        if VARIABLE not in shape and " " + VARIABLE not in shape:
+            continue
+        words = ["", "", *map(word_of, shape), "", ""]
         for at in range(1, len(shape)):
-            siblings[(*shape[:at], " " + VARIABLE, *shape[at + 1 :])].append(shape)
-    merged = {shape: template for template, group in siblings.items() if len(group) > 3 for shape in group}
-    return {shape: merged.get(shape, shape) for shape in shapes}
+            far_left, left, word, right, far_right = words[at : at + 5]
+            joined = (far_left == VARIABLE and left in (":", "(")) or (right, far_right) == (":", VARIABLE)
+            beside = VARIABLE in (left, right) and (left in NAMING_WORDS or word in names)
+            is_value = (joined and is_word(word) and word not in STATES) or (beside and _may_be_name(word))
+            if is_value and (other := _masked(shape, {at})) in shapes:
+                yield shape, other
+                break
+
+
+def _may_be_name(token: str) -> bool:
+    return is_word(token) and not is_common(word_of(token))
+
+
+def _masked(shape: Shape, positions: set[int]) -> Shape:
+    tokens = list(shape)
+    for at in positions:
+        tokens[at] = " " + VARIABLE if tokens[at][0] == " " else VARIABLE
+    return tokenize("".join(tokens))
+
+
+def _groups(shapes: Iterable[Shape], key: Callable[[Shape], Hashable]) -> list[list[Shape]]:
+    """The shapes that share their key with another."""
+    groups = defaultdict(list)
+    for shape in shapes:
+        groups[key(shape)].append(shape)
+    return [group for group in groups.values() if len(group) > 1]
