@@ -43,12 +43,19 @@ def setup_account() -> Account | None:
 
     The spare group keeps other processes of `nobody` from tracing it or borrowing its descriptors.
     """
-    server = server_account()
-    if server is None:
+    if sys.platform == "win32":
         return None
     import pwd
 
-    return Account(pwd.getpwnam("nobody").pw_uid, server.group)
+    server = server_account()
+    try:
+        user = pwd.getpwnam("nobody") if server else pwd.getpwuid(os.geteuid())
+    except KeyError:
+        raise SpikelineError(
+            f"Postgres can only be set up by a named user, and {'nobody' if server else os.geteuid()} is not "
+            "in /etc/passwd. Add it there, or set SPIKELINE_STORE to the URL of a Postgres database."
+        ) from None
+    return Account(user.pw_uid, server.group) if server else None
 
 
 def hand_over(path: Path, account: Account | None) -> None:

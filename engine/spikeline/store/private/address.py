@@ -78,7 +78,7 @@ def _short_name(folder: Path, cleanup: ExitStack) -> str:
     if HAS_PROC:
         descriptor = os.open(folder, os.O_RDONLY)
         cleanup.callback(os.close, descriptor)
-        return f"/proc/{os.getpid()}/fd/{descriptor}"
+        return f"{Path('/proc/self').resolve()}/fd/{descriptor}"
     link = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="spikeline-")), "store")
     link.symlink_to(folder)
     return str(link)

@@ -54,8 +54,8 @@ class Cluster:
 
     def initialize(self, password: str | None, *, durable: bool) -> None:
         """Make the directory. With no password, whoever can open its socket is let in, and nobody by TCP."""
-        self.directory.mkdir(mode=0o700)
         account = setup_account()
+        self.directory.mkdir(mode=0o700)
         hand_over(self.directory, account)
         arguments = [f"--username={SUPERUSER}", "--encoding=UTF8", "--locale=C"]
         arguments += [f"--lc-ctype={CHARACTER_LOCALE}", *([] if durable else ["--no-sync"])]

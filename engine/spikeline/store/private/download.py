@@ -34,14 +34,17 @@ def folder() -> Path:
 
 def downloaded() -> list[Path]:
     """The program folder of each download that was finished."""
-    return [marker.parent / _PROGRAMS for marker in folder().glob(f"*/{_COMPLETE}")]
+    try:
+        return [marker.parent / _PROGRAMS for marker in folder().glob(f"*/{_COMPLETE}")]
+    except (RuntimeError, PermissionError):  # a service account with no home folder of its own
+        return []
 
 
 def download(progress: Callable[[str], None], major: int | None = None) -> Path:
     """Fetch Postgres unless another copy just did, and return the folder of its programs."""
     major = major or DEFAULT_MAJOR
-    prefix = folder() / str(major)
     try:
+        prefix = folder() / str(major)
         folder().mkdir(parents=True, exist_ok=True)
         with FileLock(folder() / "download.lock"):
             if not (prefix / _COMPLETE).exists():
@@ -64,7 +67,7 @@ async def _install(major: int, prefix: Path, progress: Callable[[str], None]) ->
 
     from spikeline.store.private.download_meter import DownloadMeter
 
-    progress(f"No Postgres is installed, so Spikeline is fetching version {major} from {CHANNEL}, once")
+    progress(f"Postgres {major} is not installed, so Spikeline is fetching it from {CHANNEL}, once")
     with tempfile.TemporaryDirectory(dir=prefix.parent) as cache:
         records = await rattler.solve(
             [CHANNEL],
@@ -72,12 +75,14 @@ async def _install(major: int, prefix: Path, progress: Callable[[str], None]) ->
             gateway=rattler.Gateway(cache_dir=Path(cache, "index")),
             virtual_packages=rattler.VirtualPackage.detect(),
         )
+        size = sum(record.size or 0 for record in records)
+        meter = DownloadMeter(size, progress)  # type: ignore[abstract]  # rattler's other hooks do nothing
         await rattler.install(
             records,
             prefix,
             cache_dir=Path(cache, "packages"),
             show_progress=False,  # its own bars need a terminal
-            reporter=DownloadMeter(sum(record.size or 0 for record in records), progress),
+            reporter=meter,
         )
 
 

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from spikeline.store.private.cluster import Cluster
@@ -14,33 +15,33 @@ def cluster_name(data: Path) -> str:
     return f"spikeline-{status.st_dev:x}-{status.st_ino:x}"
 
 
-def start_if_vacant(cluster: Cluster) -> bool:
-    """Start the server, unless a process of an earlier one is still alive.
+@contextmanager
+def vacancy(cluster: Cluster) -> Iterator[tuple[int, ...] | None]:
+    """The descriptors for a new server to inherit, or None while a process of an earlier one lives.
 
-    Each of them inherits a lock on the data directory, so a free lock proves that Postgres's own lock
-    files are stale. Postgres goes by the process id in them, and is misled by a zombie or a reused id.
+    They hold a lock on the data directory, so a free lock proves that Postgres's own lock files are
+    stale. Postgres goes by the process id in them, and is misled by a zombie or a reused id.
     """
     if sys.platform == "win32":
-        cluster.start()
-        return True
+        yield ()
+        return
     import fcntl
 
     descriptor = os.open(cluster.directory, os.O_RDONLY)
     try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        yield None
+    else:
         for stale in (cluster.pid_file, *cluster.directory.glob(".s.PGSQL.*")):
             stale.unlink(missing_ok=True)
-        cluster.start(inherited=(descriptor,))
-        return True
+        yield (descriptor,)
     finally:
         os.close(descriptor)
 
 
 def end_leftovers(data: Path) -> None:
-    """Kill what remains of a server that no longer listens. A busy backend would run on to its query's end."""
+    """Kill what remains of a server that no longer listens. A busy backend would finish its query first."""
     import psutil
 
     title = f"postgres: {cluster_name(data)}: "

@@ -17,7 +17,7 @@ from spikeline.store.private.address import address_of
 from spikeline.store.private.cluster import LOG_NAME, SUPERUSER, WAIT_SECONDS, Cluster
 from spikeline.store.private.copies import Copies
 from spikeline.store.private.folder import create_cluster, open_cluster, prepare_folder
-from spikeline.store.private.leftovers import cluster_name, end_leftovers, start_if_vacant
+from spikeline.store.private.leftovers import cluster_name, end_leftovers, vacancy
 from spikeline.store.private.tuning import settings_for
 
 POLL_SECONDS = 0.05
@@ -128,7 +128,7 @@ class SharedCluster:
                 return
             if state is State.BUSY:
                 last_heard = waited
-            elif self._start():
+            elif self._start_if_vacant():
                 return
             elif waited - last_heard < LEFTOVER_SECONDS:
                 end_leftovers(self.data)
@@ -138,11 +138,16 @@ class SharedCluster:
                     "container or machine. Stop it, or share a store through SPIKELINE_STORE."
                 )
 
-    def _start(self) -> bool:
-        own = {"cluster_name": cluster_name(self.data), **self._address.settings()}
-        self.cluster.configure({**settings_for(self.cluster), **own})
-        self._progress("Recovering the store" if self.cluster.pid_file.exists() else "Starting the store")
-        return start_if_vacant(self.cluster)
+    def _start_if_vacant(self) -> bool:
+        crashed = self.cluster.pid_file.exists()
+        with vacancy(self.cluster) as inherited:
+            if inherited is None:
+                return False
+            self._progress("Recovering the store after a crash" if crashed else "Starting the store")
+            own = {"cluster_name": cluster_name(self.data), **self._address.settings()}
+            self.cluster.configure({**settings_for(self.cluster), **own})
+            self.cluster.start(inherited)
+            return True
 
     def _stop_if_last(self) -> None:
         try:
