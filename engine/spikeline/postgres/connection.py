@@ -20,7 +20,7 @@ else:
 CONNECT_SECONDS = 5
 MAX_CONNECT_SECONDS = 30  # Whatever an address asks for, a tool call has to end.
 
-# A peer that vanished is noticed within a minute. Each system knows some of these; macOS names the first apart.
+# A peer that vanished is noticed within a minute. TCP_KEEPALIVE is macOS's name for TCP_KEEPIDLE.
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 _HOST_MISMATCH_CODES = (62, 64)  # OpenSSL's, for a name and for an IP address.
 
@@ -49,7 +49,7 @@ async def connect(
     """A connection that is safe behind PgBouncer, and owes nothing to PG* variables or the user's files."""
     try:
         async with asyncio.timeout(timeout):
-            connection = await _negotiate(address, tls or TlsMaterial(), application_name)
+            return await _negotiate(address, tls or TlsMaterial(), application_name)
     except TimeoutError:
         raise Unavailable(
             f"The connection to Postgres at {address.server} timed out after {timeout:g} s. "
@@ -59,7 +59,6 @@ async def connect(
         raise
     except Exception as error:  # What is not Postgres can make the driver raise nearly anything.
         raise _failure(address, error) from None
-    return connection
 
 
 async def _negotiate(address: Address, tls: TlsMaterial, application_name: str) -> Connection:
@@ -117,13 +116,17 @@ def _keep_alive(connection: Connection) -> None:
 
 def _failure(address: Address, error: Exception) -> SpikelineError:
     server = f"Postgres at {address.server}"
+    # PgBouncer reports a wrong password as a protocol violation.
+    bad_password = isinstance(error, asyncpg.InvalidPasswordError) or (
+        isinstance(error, asyncpg.ProtocolViolationError) and "authentication failed" in str(error)
+    )
     match error:
-        case asyncpg.InvalidPasswordError() if not address.password:
+        case _ if bad_password and not address.password:
             return InvalidInput(
                 f"{server} wants a password for the user '{address.user}', and the address has none. "
                 "Add it there: PGPASSWORD and ~/.pgpass are never read."
             )
-        case asyncpg.InvalidPasswordError():
+        case _ if bad_password:
             return InvalidInput(
                 f"{server}: password authentication failed for the user '{address.user}'. "
                 "Check the user and the password."

@@ -29,6 +29,8 @@ _ORDINARY_WORDS = {
     *("spikeline", "database", "localhost", "example", "default", "demo", "true", "false", "null", "none"),
 }
 
+_WORD_OR_DATE = re.compile(r"[A-Z]?[a-z_-]{1,15}|\d{4}-\d\d-\d\d(?:T.*)?")
+
 _SHAPES = (
     re.compile(r"(://[^\s:/]{0,256}:)\S{1,4096}(?=@)"),
     re.compile(r"((?:password|passwd|pwd) ?= ?)(?:'(?:[^'\\]|\\.){0,4096}'|\S+)", re.IGNORECASE),
@@ -36,19 +38,21 @@ _SHAPES = (
     re.compile(r"(\bBearer )[\w.~+/=-]{16,}"),
 )
 
-# Every spelling of every secret seen, as text and as bytes, the most recently seen last.
-_known: dict[str, bytes] = {}
+# Every spelling of every secret seen, the most recent last, with its bytes if an API might echo it.
+_known: dict[str, bytes | None] = {}
 
 
 def remember(value: str, user: str = "") -> None:
     """Has a secret masked from now on. With `user`, so is the pair's Basic authorization."""
+    # No API is sent a database's password, so the same word in a reply is data, and must survive.
+    may_echo = not is_dsn(value)
     for part in {*_secret_parts(value), *([_basic(user, value)] if user else [])}:
         if len(part) >= _SHORTEST and part.lower() not in _ORDINARY_WORDS:
             for form in _spellings(part):
-                _known.pop(form, None)
-                _known[form] = _bytes(form)
-    for form in list(_known)[:-MAX_KNOWN_FORMS]:
-        _known.pop(form, None)
+                _known[form] = _known.pop(form, None) or (_bytes(form) if may_echo else None)
+    if len(_known) > MAX_KNOWN_FORMS:
+        for form in list(_known)[:-MAX_KNOWN_FORMS]:
+            _known.pop(form, None)
 
 
 def redact(text: str) -> str:
@@ -62,7 +66,8 @@ def redact(text: str) -> str:
 
 def redact_bytes(data: bytes) -> bytes:
     """Masks known secrets in an API's reply. Shapes are left alone, since this is the user's data."""
-    for form in sorted((form for form, raw in _known.copy().items() if raw in data), key=len, reverse=True):
+    echoed = [form for form, raw in _known.copy().items() if raw and raw in data]
+    for form in sorted(echoed, key=len, reverse=True):
         # Digits may stand as a JSON number, which has to stay one.
         data = re.sub(_bytes(_pattern(form)), b"0" if form.isdigit() else MASK.encode(), data)
     return data
@@ -154,10 +159,10 @@ def _url_parts(url: str) -> Iterator[str]:
         if parts.username:
             user, password = unquote(parts.username), unquote(parts.password or "")
             yield from (password or user, _basic(user, password))
-        # A webhook's key is some stretch of its path or query that is no plain word.
+        # A webhook's key is some stretch of its path or query that is no plain word or date.
         for piece in re.split("[/&]", f"{parts.path}/{parts.query}"):
             piece = piece.split("=", 1)[-1]
-            if len(piece) >= _DISTINCTIVE and not re.fullmatch("[a-z_-]{1,15}", piece):
+            if len(piece) >= _DISTINCTIVE and not _WORD_OR_DATE.fullmatch(piece):
                 yield from (piece, unquote(piece))
         if not (parts.username or parts.query or parts.path.strip("/")):
             return

@@ -72,8 +72,9 @@ class Secret:
         if wanted.ca != self.trust.ca and not named_by_person:
             came_with = f"ssl_ca_pem: {self.trust.ca}" if self.trust.ca else "the system's trust store"
             raise InvalidInput(
-                f"The secret '{name}' demands TLS verified by {came_with}. To use another CA, a person can "
-                "run `spikeline secret set NAME < ca.pem`; then give ssl_ca_pem as secret:NAME."
+                f"The secret '{name}' demands TLS verified by {came_with}. To use another CA, give the "
+                "address itself again along with it, or name a CA that a person has stored with "
+                "`spikeline secret set NAME < ca.pem`."
             )
 
 

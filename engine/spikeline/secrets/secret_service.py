@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack, closing
 
-from jeepney.io.blocking import open_dbus_connection
+from jeepney.io.blocking import open_dbus_connection  # type: ignore[import-untyped]
 from keyring.backends import SecretService
 from secretstorage import Collection, check_service_availability
 from secretstorage.exceptions import ItemNotFoundException

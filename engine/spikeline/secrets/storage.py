@@ -5,7 +5,7 @@ import os
 import secrets
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -14,7 +14,9 @@ from filelock import FileLock
 from spikeline.errors import InvalidInput, Unavailable
 from spikeline.secrets.encrypted_file import EncryptedFile, create_key, write_private
 
-LOCK_SECONDS = 4
+LOCK_SECONDS = 6
+BUS_VARIABLE = "DBUS_SESSION_BUS_ADDRESS"
+KEYRING_DAEMONS = ("gnome-keyring", "kwalletd", "ksecretd", "keepassxc")
 
 
 class Items(Protocol):
@@ -65,7 +67,7 @@ class Storage:
         if not (found := _find_keyring(choice["id"], choice["bus"])):
             raise Unavailable(
                 f"The secrets of {self._home} are in the OS keyring, which cannot be reached. Log in to the "
-                "desktop session, or set DBUS_SESSION_BUS_ADDRESS to its bus, then try again."
+                f"desktop session, or set {BUS_VARIABLE} to its bus, then try again."
             )
         items, bus = found
         if bus != choice["bus"]:
@@ -101,9 +103,24 @@ def _find_keyring(home_id: str, last_bus: str | None) -> tuple[Items, str] | Non
     return None
 
 
-def _session_buses(last_bus: str | None) -> list[str]:
-    """Stdio clients strip the bus from the environment, so it is also sought where it was and usually is."""
-    stated = os.environ.get("DBUS_SESSION_BUS_ADDRESS")
-    usual = Path(os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}", "bus")
-    found = f"unix:path={usual}" if not stated and os.access(usual, os.W_OK) else None
-    return [bus for bus in dict.fromkeys((stated, last_bus, found)) if bus]
+def _session_buses(last_bus: str | None) -> Iterator[str]:
+    """Where the user's bus may be, the likeliest first. Stdio clients strip it from the environment."""
+    stated = os.environ.get(BUS_VARIABLE)
+    yield from dict.fromkeys(filter(None, (stated, last_bus)))
+    if not stated:
+        yield from _buses_of_running_keyrings()
+        usual = Path(os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}", "bus")
+        if os.access(usual, os.W_OK):
+            yield f"unix:path={usual}"
+
+
+def _buses_of_running_keyrings() -> Iterator[str]:
+    """Without systemd a bus has a random address, which the user's own keyring daemon was started with."""
+    import psutil
+
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.name().startswith(KEYRING_DAEMONS) and process.uids().real == os.getuid():
+                variables = process.environ()
+                if variables.get("HOME") == str(Path.home()) and BUS_VARIABLE in variables:
+                    yield variables[BUS_VARIABLE]

@@ -86,8 +86,8 @@ class Vault:
 
     async def keep(self, value: str, url: str | None) -> str:
         """The reference to a credential for `url`, or with None to a secret that is never sent."""
+        await (self.reveal_local(value) if url is None else self.reveal_for(value, url))
         if is_reference(value):
-            await (self.reveal_local(value) if url is None else self.reveal_for(value, url))
             return value
         return await self._keep(Secret.of(value, url and await self._resolve(url)))
 
@@ -121,15 +121,10 @@ class Vault:
 
     async def reveal_local(self, reference: str) -> str:
         """A secret that the caller never sends anywhere."""
-        if not is_reference(reference):
-            remember(reference)
-            return reference
-        name, secret = await self._named(reference)
+        secret = (await self._named(reference))[1] if is_reference(reference) else Secret.of(reference)
         if is_address(secret.value):
             # A signature made with it would let the receiver guess at its password.
-            raise InvalidInput(
-                f"The secret '{name}' is an address, and serves as nothing else. Name another."
-            )
+            raise InvalidInput("An address cannot serve as a key or certificate. Give another secret.")
         return secret.value
 
     async def _resolve(self, url: str) -> str:
