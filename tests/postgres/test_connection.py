@@ -122,6 +122,8 @@ async def test_clients_share_a_pooler_in_transaction_mode(postgres):
         assert await asyncio.gather(*(work(address, number) for number in range(4))) == [0] * 4
         with pytest.raises(InvalidInput, match="password authentication failed"):
             await connect(replace(address, password="Zq-wrong"), application_name="test")
+        with pytest.raises(InvalidInput, match="'gone' does not exist"):
+            await connect(replace(address, database="gone"), application_name="test")
 
 
 @pytest.mark.parametrize(

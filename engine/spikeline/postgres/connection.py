@@ -116,9 +116,11 @@ def _keep_alive(connection: Connection) -> None:
 
 def _failure(address: Address, error: Exception) -> SpikelineError:
     server = f"Postgres at {address.server}"
-    # PgBouncer reports a wrong password as a protocol violation.
-    bad_password = isinstance(error, asyncpg.InvalidPasswordError) or (
-        isinstance(error, asyncpg.ProtocolViolationError) and "authentication failed" in str(error)
+    # PgBouncer reports every refusal as a protocol violation, so only its words tell them apart.
+    pooler_says = str(error) if isinstance(error, asyncpg.ProtocolViolationError) else ""
+    bad_password = isinstance(error, asyncpg.InvalidPasswordError) or "authentication failed" in pooler_says
+    no_database = isinstance(error, asyncpg.InvalidCatalogNameError) or pooler_says.startswith(
+        ("no such database", f'database "{address.database}" does not exist')
     )
     match error:
         case _ if bad_password and not address.password:
@@ -131,7 +133,7 @@ def _failure(address: Address, error: Exception) -> SpikelineError:
                 f"{server}: password authentication failed for the user '{address.user}'. "
                 "Check the user and the password."
             )
-        case asyncpg.InvalidCatalogNameError():
+        case _ if no_database:
             return InvalidInput(
                 f"{server}: the database '{address.database}' does not exist. Check its name in the address."
             )
