@@ -5,20 +5,18 @@ python -m bench.patterns a.csv b.csv ...    files with the columns Content and E
 """
 
 import argparse
+import contextlib
 import csv
 import json
-import os
 import random
 import re
-import shutil
-import subprocess
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 from spikeline.analysis.patterns import mine_patterns
+from tests.support.postgres import Postgres
 
 Labelled = list[tuple[str, str]]
 
@@ -27,7 +25,7 @@ CONVERSION = re.compile(r"%[-+#0 ]?[\d.*]*(?:hh?|ll?|z|j)?([a-zA-Z])")
 NAMES = ("orders", "invoices", "alice", "billing", "tenant_42", "audit_log", "kenji", "shop", "eu_stock")
 STATEMENTS = (
     "SELECT * FROM {name}_old",
-    "SELECT {name} FROM pgbench_branches",
+    "SELECT {name} FROM pg_class",
     "SELECT '{name}'::int",
     "SELECT {number} / 0",
     "SELECT {name}({number})",
@@ -37,22 +35,18 @@ STATEMENTS = (
     "DROP TABLE IF EXISTS {name}",
     "SET ROLE {name}",
     "SET work_mem = '64kB'; SELECT count(*) FROM (SELECT generate_series(1, {number}0) ORDER BY 1 DESC) s",
-    "VACUUM ANALYZE pgbench_tellers",
+    "VACUUM ANALYZE {name}",
     "CHECKPOINT",
     "\\connect {name}",
 )
-SETTINGS = """
-listen_addresses = ''
-fsync = off
-logging_collector = on
-log_destination = jsonlog
-log_min_messages = debug2
-log_connections = on
-log_disconnections = on
-log_temp_files = 0
-log_autovacuum_min_duration = 0
-autovacuum_naptime = 1
-"""
+SETTINGS = {
+    "logging_collector": True,
+    "log_destination": "jsonlog",
+    "log_min_messages": "debug2",
+    "log_connections": True,
+    "log_disconnections": True,
+    "log_temp_files": 0,
+}
 
 
 def grouping_accuracy(truth: Sequence[object], found: Sequence[object]) -> float:
@@ -78,33 +72,22 @@ def label(lines: list[str], program: Path) -> Labelled:
     return [(line, labels[line]) for line in lines if labels[line]]
 
 
-def postgres_log(programs: Path) -> Labelled:
+def postgres_log() -> Labelled:
     """The messages of a temporary cluster that serves a careless client."""
-    user = "nobody" if os.geteuid() == 0 else None  # Postgres refuses to run as root.
     chance = random.Random(0)
-    with tempfile.TemporaryDirectory() as folder:
-        data = Path(folder, "data")
-        if user:
-            shutil.chown(folder, user)
-
-        def run(program: str, *arguments: str, check: bool = True) -> None:
-            settings = {"PGDATA": str(data), "PGHOST": folder, "PGDATABASE": "postgres"}
-            command = [programs / program, *arguments]
-            subprocess.run(command, env=settings, cwd=folder, user=user, check=check, capture_output=True)
-
-        run("initdb", "--no-sync")
-        (data / "postgresql.conf").write_text(f"{SETTINGS}unix_socket_directories = '{folder}'\n")
-        run("pg_ctl", "start", "--log", "startup.log")
-        try:
-            run("pgbench", "--initialize")
-            for _ in range(200):
-                statement = chance.choice(STATEMENTS)
-                sql = statement.format(name=chance.choice(NAMES), number=chance.randrange(500, 5000))
-                run("psql", "--no-psqlrc", "--command", sql, check=False)
-        finally:
-            run("pg_ctl", "stop")
-        records = [line for file in data.glob("log/*.json") for line in file.read_text().splitlines()]
-    labelled = label([json.loads(record)["message"].strip() for record in records], programs / "postgres")
+    with Postgres(SETTINGS) as server:
+        for _ in range(200):
+            sql = chance.choice(STATEMENTS).format(
+                name=chance.choice(NAMES), number=chance.randint(500, 5000)
+            )
+            with contextlib.suppress(RuntimeError):  # Its mistakes are what fills the log.
+                server.psql(server.url(), sql)
+        server.stop()
+        files = server.cluster.directory.glob("log/*.json")
+        records = [json.loads(line) for file in files for line in file.read_text().splitlines()]
+    labelled = label(
+        [record["message"].strip() for record in records], server.programs.directory / "postgres"
+    )
     return chance.sample(labelled, min(SAMPLE_LINES, len(labelled)))
 
 
@@ -127,14 +110,11 @@ def report(name: str, labelled: Labelled) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("files", nargs="*", type=Path)
-    parser.add_argument("--postgres", type=Path, help="the folder of its programs (default: ask pg_config)")
-    arguments = parser.parse_args()
-    if arguments.files:
-        scores = [report(path.stem, read_labelled(path)) for path in arguments.files]
+    if files := parser.parse_args().files:
+        scores = [report(path.stem, read_labelled(path)) for path in files]
         print(f"{'mean':24}{sum(scores) / len(scores):7.1%}")
     else:
-        programs = arguments.postgres or subprocess.check_output(["pg_config", "--bindir"], text=True).strip()
-        report("postgres", postgres_log(Path(programs)))
+        report("postgres", postgres_log())
 
 
 if __name__ == "__main__":

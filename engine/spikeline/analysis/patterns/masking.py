@@ -33,7 +33,8 @@ _UNIT = (
 )
 _URL = re.compile(r"(?<![\w+])[\w+]++://[^\s\"'<>)\]]*[^\s\"'<>)\],.;:]")
 _PATH = re.compile(
-    r"(?<![A-Za-z0_.\-])(?:~|\.{0,2}|[A-Za-z]:)[/\\](?!\")(?:[\w.\-+/\\@$#%~*&]|\?[\w=]++|(?<=&)\w++=)++(?<!\.)"
+    r"(?<![A-Za-z0_.\-])(?:~|\.{0,2}|[A-Za-z]:)[/\\](?!\")"
+    r"(?:[?&][\w\-]++=?|[\w\-+/\\@$#%~*]|\.{1,2}+(?=[\w/\\]))++"
 )
 _ATOM = re.compile(r"(?:[A-Za-z0_\-+/@$~]|\.(?=[A-Za-z0_])(?<!\.\.)|\\(?=\w))++")
 _VALUE_ATOM = re.compile(
@@ -43,12 +44,12 @@ _VALUE_ATOM = re.compile(
     | [^@]++@\w                       # a mailbox
     | .+\.(?:com|net|org|edu|gov|io|local|internal)$   # a host
     | .+\.(?:exe|dll|so|jar|app|log|txt|conf|cfg|ini|xml|json|ya?ml|html?|php|css|js|png|jpg|pdf|csv|gz|tmp)$
-    | (?:null|NULL|nil)$
-    | (?:[a-f]{8,}|[A-F]{8,}|f{4,}|F{4,})$   # hexadecimal that happens to have no digit
     """,
     re.VERBOSE,
 )
-_DOTTED_NAME = re.compile(r"(?<=[ (\[])(?:[a-z\-]++\.){2,}+[a-z\-]++(?![\w(=]|\.\w| =)")
+# Hexadecimal may happen to have no digit.
+_VALUE_WORD = re.compile(r"\b(?:null|NULL|nil|localhost|[a-f]{8,}+|[A-F]{8,}+|f{4,}+|F{4,}+)\b")
+_DOTTED_NAME = re.compile(r"(?<=[ (\[])[a-z\-]++(?:\.[a-z\-]++){2,}+(?![\w(=]|\.\w| =)")
 _HEX_GROUPS = re.compile(r"(?<!\w)(?:(?:0|[a-fA-F]{2}|[a-f]{4})::?){2,}+(?:0|[a-fA-F]{2,4})(?!\w)|::0")
 _DATE = re.compile(rf"(?<!\w)(?:(?:{_WEEKDAY}),? (?:(?:{_MONTH}) )?|(?:{_MONTH}) )0")
 _MEASURE = re.compile(rf"0(?:%| (?:{_UNIT}|{_ZONE}|{_MONTH})(?![\w=]))")
@@ -71,7 +72,9 @@ def collapse(message: str) -> str:
 
 def shape_of(collapsed: str) -> Shape:
     """The tokens of a collapsed message. Each keeps the space before it."""
-    text = " ".join(map(_mask_chunk, _headline(collapsed)[:MAX_CHARACTERS].split()))
+    chunks = _headline(collapsed)[:MAX_CHARACTERS].split()
+    text = " ".join([chunk if chunk.isalpha() else _mask_chunk(chunk) for chunk in chunks])
+    text = _VALUE_WORD.sub(VARIABLE, text)
     if "." in text:
         text = _DOTTED_NAME.sub(VARIABLE, text)
     if VARIABLE in text:

@@ -23,7 +23,7 @@ def merge_shapes(shapes: set[Shape]) -> dict[Shape, Shape]:
     for _ in range(ROUNDS):
         variables: dict[Shape, set[int]] = defaultdict(set)
         learned = set()
-        for group, at in _slots(shapes):
+        for group, at in _slots(shapes, names):
             values = values_in_slot(group, at, names)
             learned |= values
             for shape in group:
@@ -31,7 +31,7 @@ def merge_shapes(shapes: set[Shape]) -> dict[Shape, Shape]:
                     variables[shape].add(at)
         changes = {shape: _masked(shape, positions) for shape, positions in variables.items()}
         names |= learned
-        changes = dict(_compounds(shapes, names)) | changes
+        changes |= _compounds(shapes - changes.keys(), shapes, names)
         if not changes:
             break
         templates = {shape: changes.get(template, template) for shape, template in templates.items()}
@@ -39,10 +39,10 @@ def merge_shapes(shapes: set[Shape]) -> dict[Shape, Shape]:
     return templates
 
 
-def _slots(shapes: set[Shape]) -> Iterator[Slot]:
+def _slots(shapes: set[Shape], names: set[str]) -> Iterator[Slot]:
     for same_length in _groups(shapes, len):
         yield from _lone_differences(same_length, 0, len(same_length[0]))
-    yield from _joint_differences(shapes)
+    yield from _joint_differences(shapes, names)
 
 
 def _lone_differences(shapes: list[Shape], start: int, end: int) -> Iterator[Slot]:
@@ -60,35 +60,45 @@ def _lone_differences(shapes: list[Shape], start: int, end: int) -> Iterator[Slo
         yield from _lone_differences(group, start, middle)
 
 
-def _joint_differences(shapes: set[Shape]) -> Iterator[Slot]:
-    """Shapes that differ in several rare words at once, such as a user and that user's own host."""
+def _joint_differences(shapes: set[Shape], names: set[str]) -> Iterator[Slot]:
+    """Shapes that differ in several rare words or names at once, such as a user and that user's own host."""
     spread = Counter(token for shape in shapes for token in set(shape))
     rare = {token for token, count in spread.items() if count <= RARE_SHAPES and _may_be_name(token)}
+    rare |= {token for token in spread if word_of(token) in names}
     blanks = dict.fromkeys([*rare, VARIABLE, " " + VARIABLE], "")
 
     def outline(shape: Shape) -> Shape:
         return tuple(map(blanks.get, shape, shape))
 
-    for group in _groups((shape for shape in shapes if not rare.isdisjoint(shape)), outline):
+    for group in _groups(shapes, outline):
         varying = [at for at, column in enumerate(zip(*group, strict=True)) if len(set(column)) > 1]
-        if len(group) > 2 and 2 <= len(varying) <= sum(map(is_word, outline(group[0]))):
+        if 2 <= len(varying) <= sum(map(is_word, outline(group[0]))):
             yield from ((group, at) for at in varying)
 
 
-def _compounds(shapes: set[Shape], names: set[str]) -> Iterator[tuple[Shape, Shape]]:
+def _compounds(candidates: set[Shape], shapes: set[Shape], names: set[str]) -> Iterator[tuple[Shape, Shape]]:
     """Shapes that equal another once a name joins the variable beside it: `localhost:<*>` and `<*>`."""
-    for shape in shapes:
-        if VARIABLE not in shape and " " + VARIABLE not in shape:
-            continue
-        words = ["", "", *map(word_of, shape), "", ""]
-        for at in range(1, len(shape)):
-            far_left, left, word, right, far_right = words[at : at + 5]
-            joined = (far_left == VARIABLE and left in (":", "(")) or (right, far_right) == (":", VARIABLE)
-            beside = VARIABLE in (left, right) and (left in NAMING_WORDS or word in names)
-            is_value = (joined and is_word(word) and word not in STATES) or (beside and _may_be_name(word))
-            if is_value and (other := _masked(shape, {at})) in shapes:
+    for shape in candidates:
+        for at in _names_beside_variables(shape, names):
+            if (other := _masked(shape, {at})) in shapes:
                 yield shape, other
                 break
+
+
+def _names_beside_variables(shape: Shape, names: set[str]) -> Iterator[int]:
+    if VARIABLE not in shape and " " + VARIABLE not in shape:
+        return
+    words = ["", "", *map(word_of, shape), "", ""]
+    for at in range(1, len(shape)):
+        far_left, left, word, right, far_right = words[at : at + 5]
+        if VARIABLE not in (far_left, left, right, far_right) or not is_word(word) or word in STATES:
+            continue
+        qualifies = far_left == VARIABLE and (left == "(" or (left == ":" and shape[at][0] != " "))
+        # After another value, `word:<*>` is more likely the next field than a host and its port.
+        is_host = shape[at + 1 : at + 3] == (":", VARIABLE) and VARIABLE not in (far_left, left)
+        is_name = VARIABLE in (left, right) and (left in NAMING_WORDS or word in names)
+        if qualifies or ((is_host or is_name) and not is_common(word)):
+            yield at
 
 
 def _may_be_name(token: str) -> bool:

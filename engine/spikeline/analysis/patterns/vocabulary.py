@@ -26,7 +26,9 @@ NAMING_WORDS = _words("""
 
 PREPOSITIONS = _words("for from to by as on at of in into with via")
 
-MESSAGE_KEYS = _words("msg message event error err exception reason cause status result outcome log text")
+MESSAGE_KEYS = _words(
+    "msg message event error err exception reason cause status result outcome log text level"
+)
 """Fields whose value is part of what the message says."""
 
 _COMMON = (
