@@ -11,10 +11,11 @@ __all__ = ["collapse_sql", "mine_patterns"]
 def mine_patterns(messages: Mapping[str, int]) -> dict[str, str]:
     """Each message's template, with its variables shown as `<*>`.
 
-    `messages` maps each distinct message to its count. Their order does not matter, but their company does:
+    `messages` maps each distinct message to its count. Order and counts have no effect, but company has:
     to compare two windows, mine both in one call.
     """
     collapsed = {message: collapse(message) for message in messages}
     shapes = {text: shape_of(text) for text in set(collapsed.values())}
-    templates = {shape: render(merged) for shape, merged in merge_shapes(set(shapes.values())).items()}
-    return {message: templates[shapes[text]] for message, text in collapsed.items()}
+    merged = merge_shapes(set(shapes.values()))
+    templates = {text: render(merged.get(shape, shape)) for text, shape in shapes.items()}
+    return {message: templates[text] for message, text in collapsed.items()}

@@ -8,7 +8,7 @@ RECORD_FIELDS = 3
 """A message with this many fields lists an object's properties, and even `true` is just a value in it."""
 
 _QUOTED = re.compile(
-    r""" "(?:[^"\\]|\\.)*+" | (?<!\w)['`][^'`]*+['`](?!\w)
+    r""" "(?:[^"\\]|\\.)*+" | (?<!\w)[bu]?['`][^'`]*+['`](?!\w)
        | »[^«»]*+« | „[^„“]*+“ | «[^«»]*+» | “[^“”]*+” | ‘[^‘’]*+’ | 「[^「」]*+」""",  # noqa: RUF001
     re.VERBOSE,
 )

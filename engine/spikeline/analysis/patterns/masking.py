@@ -53,7 +53,11 @@ _DOTTED_NAME = re.compile(r"(?<=[ (\[])[a-z\-]++(?:\.[a-z\-]++){2,}+(?![\w(=]|\.
 _HEX_GROUPS = re.compile(r"(?<!\w)(?:(?:0|[a-fA-F]{2}|[a-f]{4})::?){2,}+(?:0|[a-fA-F]{2,4})(?!\w)|::0")
 _DATE = re.compile(rf"(?<!\w)(?:(?:{_WEEKDAY}),? (?:(?:{_MONTH}) )?|(?:{_MONTH}) )0")
 _MEASURE = re.compile(rf"0(?:%| (?:{_UNIT}|{_ZONE}|{_MONTH})(?![\w=]))")
-_RUN = re.compile(r"(?:[<>](?=0(?!>)))?0(?:[ ,:;|/#=]{0,3}+(?:<?0(?!_)|[a-f]{2}(?= 0)|\(0?\)|\[0\]))*+")
+_RUN = re.compile(
+    r"""(?:[<>](?=0(?!>)))? 0
+    (?:[ ,:;|/#=]{0,3}+ (?: [<>]?0(?![_>]) | [a-f]{2}(?=[ ]0) | \([0 ,:/]*+\) | \[0[0 ,:/]*+\] ))*+""",
+    re.VERBOSE,
+)
 _TOKEN = re.compile(r" ?(?:0?[A-Za-z_À-ɏ]++(?:[.\-/$'][A-Za-z_À-ɏ]++)*+|[^\W0A-Za-z]++|[^ ])")
 
 
@@ -82,6 +86,7 @@ def shape_of(collapsed: str) -> Shape:
     return tokenize(mask_fields(text))
 
 
+@lru_cache(maxsize=1024)
 def tokenize(masked: str) -> Shape:
     """Variables side by side become one, so a list has the same shape at any length."""
     return tuple(_TOKEN.findall(_RUN.sub(VARIABLE, masked))[:MAX_TOKENS])

@@ -17,25 +17,33 @@ Slot = tuple[list[Shape], int]
 
 
 def merge_shapes(shapes: set[Shape]) -> dict[Shape, Shape]:
-    """Each shape's template. A round judges all its shapes before it changes any, so order cannot matter."""
-    templates = {shape: shape for shape in shapes}
+    """The template of each shape that hides a variable.
+
+    A round judges all its shapes before it changes any, so their order cannot matter.
+    """
+    rounds = []
     names: set[str] = set()
     for _ in range(ROUNDS):
         variables: dict[Shape, set[int]] = defaultdict(set)
         learned = set()
         for group, at in _slots(shapes, names):
             values = values_in_slot(group, at, names)
+            if not values:
+                continue
             learned |= values
             for shape in group:
                 if word_of(shape[at]) in values:
                     variables[shape].add(at)
         changes = {shape: _masked(shape, positions) for shape, positions in variables.items()}
         names |= learned
-        changes |= _compounds(shapes - changes.keys(), shapes, names)
+        changes |= _compounds(shapes.difference(changes), shapes, names)
         if not changes:
             break
-        templates = {shape: changes.get(template, template) for shape, template in templates.items()}
-        shapes = set(templates.values())
+        rounds.append(changes)
+        shapes = shapes.difference(changes).union(changes.values())
+    templates: dict[Shape, Shape] = {}
+    for changes in reversed(rounds):
+        templates |= {shape: templates.get(changed, changed) for shape, changed in changes.items()}
     return templates
 
 

@@ -42,6 +42,9 @@ def values_in_slot(group: list[Shape], at: int, known_names: set[str]) -> set[st
     names = {word for word in words if not is_common(word) or (has_variable and word in known_names)}
     if _is_subject(shape, at):
         names -= {word_of(token) for token in tokens if _SYMBOL.search(token)} - known_names
+    if not has_variable and len(names) < NAMES_ANYWHERE:
+        # A few words in capitals are a protocol's verbs or a machine's states.
+        names -= {word_of(token) for token in tokens if token.isupper()}
     evidence = len(names) + len(names & known_names) + VARIABLE_WEIGHT * has_variable
     if len(names) + has_variable < 2 or evidence < _names_needed(shape, at):
         return set()
