@@ -1,6 +1,9 @@
 """The bases of every config, request and reply."""
 
-from pydantic import BaseModel, ConfigDict
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic_core import to_jsonable_python
 
 
 class Options(BaseModel):
@@ -15,4 +18,46 @@ class Options(BaseModel):
 class Reply(BaseModel):
     """Output to a user or an agent. It holds references to secrets, never their values."""
 
-    model_config = ConfigDict(defer_build=True)
+    model_config = ConfigDict(defer_build=True, use_attribute_docstrings=True)
+
+    def as_json(self) -> dict[str, Any]:
+        """What every interface sends. An entry whose default is None is left out while it has no value."""
+        return {
+            name: _as_json(value)
+            for name, value in self
+            if value is not None
+            or (name in type(self).model_fields and type(self).model_fields[name].is_required())
+        }
+
+
+def _as_json(value: object) -> object:
+    if isinstance(value, Reply):
+        return value.as_json()
+    if isinstance(value, list) and value and isinstance(value[0], Reply):
+        return [_as_json(item) for item in value]
+    return to_jsonable_python(value)
+
+
+def stored_form(config: Options) -> dict[str, Any]:
+    """A config as it is stored, shown and exported: only what differs from the defaults."""
+    return config.model_dump(mode="json", exclude_defaults=True)
+
+
+def _split_commas(value: object) -> object:
+    return [item.strip() for item in value.split(",") if item.strip()] if isinstance(value, str) else value
+
+
+def _scalar_as_text(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int | float) else value
+
+
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$")]
+"""The name of a source, sink or trigger."""
+
+Names = Annotated[list[str], BeforeValidator(_split_commas)]
+"""A list, or the same written with commas."""
+
+Text = Annotated[str, BeforeValidator(_scalar_as_text)]
+"""Text that YAML or an agent may have typed as a number or a boolean."""

@@ -45,11 +45,19 @@ async def connect(
     *,
     application_name: str,
     timeout: float = CONNECT_SECONDS,
+    cache_statements: bool = False,
 ) -> Connection:
-    """A connection that is safe behind PgBouncer, and owes nothing to PG* variables or the user's files."""
+    """A connection that owes nothing to PG* variables or the user's files.
+
+    With no cache, statements are unnamed, so none is left on a server connection that PgBouncer shares.
+    """
+    session = {
+        "server_settings": {"application_name": application_name},
+        "statement_cache_size": 100 if cache_statements else 0,
+    }
     try:
         async with asyncio.timeout(timeout):
-            return await _negotiate(address, tls or TlsMaterial(), application_name)
+            return await _negotiate(address, tls or TlsMaterial(), session)
     except TimeoutError:
         raise Unavailable(
             f"The connection to Postgres at {address.server} timed out after {timeout:g} s. "
@@ -61,29 +69,29 @@ async def connect(
         raise _failure(address, error) from None
 
 
-async def _negotiate(address: Address, tls: TlsMaterial, application_name: str) -> Connection:
+async def _negotiate(address: Address, tls: TlsMaterial, session: dict[str, Any]) -> Connection:
     # Given a mode by name, asyncpg would read ~/.postgresql. So it gets a context, and the fall-back is here.
     sslmode = tls.sslmode(address.sslmode)
     if sslmode == "disable" or address.host.startswith("/"):
-        return await _open(address, False, application_name)
+        return await _open(address, False, session)
     context = tls_context(sslmode, tls)
     if sslmode not in ("allow", "prefer"):
-        return await _open(address, context, application_name)
+        return await _open(address, context, session)
     first, second = (context, False) if sslmode == "prefer" else (False, context)
     try:
-        return await _open(address, first, application_name)
+        return await _open(address, first, session)
     except (ConnectionRefusedError, asyncpg.InvalidPasswordError):
         raise
     except (ConnectionError, ssl.SSLError):
-        return await _open(address, second, application_name)
+        return await _open(address, second, session)
     except asyncpg.InvalidAuthorizationSpecificationError as refusal:
         try:  # pg_hba.conf may admit the other kind of connection.
-            return await _open(address, second, application_name)
+            return await _open(address, second, session)
         except (OSError, asyncpg.InvalidAuthorizationSpecificationError) as error:
             raise error if isinstance(error, asyncpg.InvalidPasswordError) else refusal from None
 
 
-async def _open(address: Address, context: ssl.SSLContext | bool, application_name: str) -> Connection:
+async def _open(address: Address, context: ssl.SSLContext | bool, session: dict[str, Any]) -> Connection:
     # Each of these would come from the environment or a file if it were left out.
     explicit: dict[str, Any] = {
         "host": address.host,
@@ -97,10 +105,7 @@ async def _open(address: Address, context: ssl.SSLContext | bool, application_na
         "krbsrvname": "postgres",
         "gsslib": "gssapi",
     }
-    # With no cache, statements are unnamed, so none is left on a server connection that a pooler shares.
-    connection: Connection = await asyncpg.connect(
-        **explicit, statement_cache_size=0, server_settings={"application_name": application_name}
-    )
+    connection: Connection = await asyncpg.connect(**explicit, **session)
     _keep_alive(connection)
     return connection
 

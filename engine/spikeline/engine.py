@@ -1,0 +1,56 @@
+"""The engine: every operation that MCP, REST, the command line and the console share."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+
+from spikeline.postgres.databases import Databases
+from spikeline.runtime.run import Runner
+from spikeline.runtime.supervisor import Supervisor
+from spikeline.secrets import Vault, remember
+from spikeline.settings import Settings
+from spikeline.sources.operations import Sources
+from spikeline.store.database import Store
+from spikeline.tasks import background
+from spikeline.timeline.query import Answer, Query, query_timeline
+from spikeline.timeline.upkeep import Upkeep
+
+
+class Engine:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        if settings.token:
+            remember(settings.token.get_secret_value())
+        self.vault = Vault(settings.home)
+        self.store = Store(settings)
+        self.databases = Databases(self.vault)
+        self.sources = Sources(settings, self.store, self.vault, self.databases)
+
+    async def query(self, query: Query) -> Answer:
+        return await query_timeline(self.store, query)
+
+    async def admin_token(self) -> str:
+        given = self.settings.token
+        return given.get_secret_value() if given else await self.vault.token("admin")
+
+    def runners(self) -> dict[str, Runner]:
+        return {
+            "source": self.sources.run,
+            "upkeep": Upkeep(self.store),
+        }
+
+
+@asynccontextmanager
+async def open_engine(settings: Settings, *, run_jobs: bool = True) -> AsyncIterator[Engine]:
+    """Returns at once: the store opens in the background, and operations wait for it.
+
+    Without `run_jobs` it only answers, as a short command should.
+    """
+    engine = Engine(settings)
+    with closing(engine.databases):
+        # The jobs stop before the store closes, so that they can hand their leases back.
+        async with background(engine.store.hold_open), AsyncExitStack() as stack:
+            if run_jobs:
+                await stack.enter_async_context(
+                    background(Supervisor(engine.store, engine.vault, engine.runners()).run)
+                )
+            yield engine

@@ -1,0 +1,64 @@
+"""A bounded pool that never waits on a broken connection.
+
+asyncpg's own pool talks to the server on release, which hangs when the network has stalled. This one drops any
+connection that is not plainly reusable.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+import anyio
+import asyncpg
+
+from spikeline.errors import SpikelineError
+from spikeline.postgres import Connection
+
+IDLE_SECONDS = 60
+
+
+class Pool:
+    def __init__(self, connect: Callable[[], Awaitable[Connection]], size: int) -> None:
+        self._connect = connect
+        self._slots = anyio.Semaphore(size, fast_acquire=True)
+        self._idle: dict[Connection, asyncio.TimerHandle] = {}
+
+    @asynccontextmanager
+    async def connection(self, timeout: float | None) -> AsyncIterator[Connection]:
+        """Lends a connection. The time-out covers the whole loan, but not the wait for a free slot."""
+        async with self._slots:
+            with anyio.fail_after(timeout):
+                connection = self._take_idle() or await self._connect()
+                reusable = False
+                try:
+                    yield connection
+                    reusable = True
+                except (asyncpg.PostgresError, SpikelineError):
+                    reusable = True
+                    raise
+                finally:
+                    self._take_back(connection, reusable)
+
+    def close(self) -> None:
+        for connection in list(self._idle):
+            self._drop(connection)
+
+    def _take_idle(self) -> Connection | None:
+        while self._idle:
+            connection, expiry = self._idle.popitem()
+            expiry.cancel()
+            if not connection.is_closed():
+                return connection
+        return None
+
+    def _take_back(self, connection: Connection, reusable: bool) -> None:
+        if reusable and not connection.is_closed() and not connection.is_in_transaction():
+            self._idle[connection] = asyncio.get_running_loop().call_later(
+                IDLE_SECONDS, self._drop, connection
+            )
+        else:
+            connection.terminate()
+
+    def _drop(self, connection: Connection) -> None:
+        self._idle.pop(connection).cancel()
+        connection.terminate()

@@ -1,0 +1,46 @@
+"""Settings, read from SPIKELINE_* environment variables."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import platformdirs
+from pydantic import AfterValidator, Field, SecretStr, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="SPIKELINE_",
+        env_ignore_empty=True,
+        hide_input_in_errors=True,
+        use_attribute_docstrings=True,
+    )
+
+    home: Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] = Field(
+        default_factory=lambda: platformdirs.user_data_path("spikeline", appauthor=False)
+    )
+    """The data folder. Default: the platform's user data folder."""
+    store: SecretStr | None = None
+    """The URL of an outside Postgres to use as the store. Default: a private cluster in the data folder."""
+    host: str = "127.0.0.1"
+    """The address that the HTTP port listens on."""
+    port: int = Field(8750, ge=1, le=65535)
+    """The HTTP port."""
+    public_url: str | None = None
+    """The URL that others reach the port by, when a proxy stands in front of it."""
+    token: SecretStr | None = None
+    """The admin token. Default: generated, and kept as a secret."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_unset_bundle_options(cls, values: dict[str, Any]) -> dict[str, Any]:
+        # A bundle option that the user left empty arrives as its own placeholder.
+        return {name: value for name, value in values.items() if not str(value).startswith("${user_config.")}
+
+    @property
+    def url(self) -> str:
+        """Where a client reaches the HTTP port."""
+        if self.public_url:
+            return self.public_url.rstrip("/")
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"

@@ -1,0 +1,77 @@
+"""Durations and instants, as users write them and as replies show them."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator
+
+_UNIT_SPELLINGS = {
+    0.001: "ms millisecond milliseconds",
+    1: "s sec secs second seconds",
+    60: "m min mins minute minutes",
+    3600: "h hr hrs hour hours",
+    86400: "d day days",
+    604800: "w week weeks",
+    31557600: "y year years",
+}
+_UNIT_SECONDS = {unit: seconds for seconds, units in _UNIT_SPELLINGS.items() for unit in units.split()}
+_PART = re.compile(r"(\d{1,12}(?:\.\d{1,9})?) ?([a-z]+) ?")
+_DURATION = re.compile(f"(?:{_PART.pattern}){{1,4}}")
+_RELATIVE = re.compile(r"(?:now ?- ?|-)?(.*?)(?: ago)?", re.DOTALL)
+_LONGEST = timedelta(days=1000 * 365)
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def parse_duration(text: str) -> timedelta:
+    """Reads `10s`, `15m`, `1h30m` or `7 days`."""
+    folded = text.strip().lower()
+    parts = _PART.findall(folded) if _DURATION.fullmatch(folded) else []
+    if not parts or any(unit not in _UNIT_SECONDS for _, unit in parts):
+        raise ValueError("give a number with a unit, such as 10s, 15m, 2h or 7d")
+    seconds = sum(float(amount) * _UNIT_SECONDS[unit] for amount, unit in parts)
+    if not 0 < seconds <= _LONGEST.total_seconds():
+        raise ValueError("a duration must be above zero and at most 1,000 years")
+    return timedelta(seconds=seconds)
+
+
+def parse_instant(text: str, reference: datetime) -> datetime:
+    """Reads RFC 3339 (UTC when it has no zone), `now`, or a duration before the reference."""
+    text = text.strip()
+    if text.lower() == "now":
+        return reference
+    try:
+        if re.match(r"\d{4}-", text):
+            instant = datetime.fromisoformat(text.upper())
+            return instant.astimezone(UTC) if instant.tzinfo else instant.replace(tzinfo=UTC)
+        return reference - parse_duration(_RELATIVE.sub(r"\1", text.lower(), count=1))
+    except (ValueError, OverflowError):
+        raise ValueError(
+            "give RFC 3339, such as 2027-01-31T09:00:00Z, or an age, such as 15m or 7d"
+        ) from None
+
+
+def format_instant(instant: datetime) -> str:
+    return instant.astimezone(UTC).isoformat().replace("+00:00", "Z")
+
+
+def _seconds_as_text(value: object) -> object:
+    return f"{value}s" if re.fullmatch(r"[\d.]+", str(value)) else value
+
+
+def _checked_duration(text: str) -> str:
+    parse_duration(text)
+    return text
+
+
+def _checked_instant(text: str) -> str:
+    parse_instant(text, now())
+    return text
+
+
+# Both stay as typed, so that an export reads like what was declared. A bare number is seconds.
+Duration = Annotated[str, AfterValidator(_checked_duration), BeforeValidator(_seconds_as_text)]
+Instant = Annotated[str, AfterValidator(_checked_instant)]

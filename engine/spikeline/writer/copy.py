@@ -1,0 +1,41 @@
+"""Rows as COPY bytes, which Python moves without reading."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from spikeline.postgres import Connection
+
+CopyFormat = Literal["text", "binary"]
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    data: bytes
+    count: int
+    format: CopyFormat = "text"
+
+
+def rows_affected(status: str) -> int:
+    """The count in a command's status, such as `COPY 12` or `INSERT 0 12`."""
+    return int(status.rpartition(" ")[2])
+
+
+async def copy_out(connection: Connection, query: str, format: CopyFormat = "text") -> Rows:
+    pieces: list[bytes] = []
+
+    async def collect(piece: bytes) -> None:
+        pieces.append(piece)
+
+    status = await connection.copy_from_query(query, output=collect, format=format)
+    return Rows(b"".join(pieces), rows_affected(status), format)
+
+
+async def copy_in(
+    connection: Connection, schema: str | None, table: str, columns: Sequence[str], rows: Rows
+) -> None:
+    # A memoryview, because asyncpg takes plain bytes for a file's name.
+    source: Any = memoryview(rows.data)
+    await connection.copy_to_table(
+        table, schema_name=schema, columns=list(columns), source=source, format=rows.format
+    )

@@ -1,0 +1,27 @@
+"""Overlaps reading with writing, so that both databases work at once."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+from typing import TypeVar
+
+import anyio
+
+from spikeline.tasks import task_group
+
+Chunk = TypeVar("Chunk")
+
+
+async def pipe(chunks: AsyncGenerator[Chunk, None], write: Callable[[Chunk], Awaitable[None]]) -> None:
+    """Writes each chunk in order while the next is read. At most two are in memory."""
+    send, receive = anyio.create_memory_object_stream[Chunk]()
+
+    async def read() -> None:
+        async with send, aclosing(chunks):
+            async for chunk in chunks:
+                await send.send(chunk)
+
+    with receive:
+        async with task_group() as tasks:
+            tasks.start_soon(read)
+            async for chunk in receive:
+                await write(chunk)
