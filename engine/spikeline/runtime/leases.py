@@ -1,0 +1,71 @@
+"""Heartbeats and leases, on the store's clock. Each is one statement, so a frozen process holds no lock."""
+
+from collections.abc import Collection
+
+from spikeline.postgres import Connection
+
+LEASE_SECONDS = 10
+# A process that was killed has no connections, so there is no need to wait out its whole lease.
+DISCONNECTED_SECONDS = 2.5
+
+
+async def beat(connection: Connection, worker: str, unable: Collection[int]) -> dict[str, list[int]]:
+    """Renews this worker, ends the dead ones, and returns the live ones with the jobs that they cannot run."""
+    await connection.execute(
+        """
+        INSERT INTO spikeline.workers VALUES ($1, now(), $2)
+        ON CONFLICT (id) DO UPDATE SET seen_at = now(), unable = $2
+        """,
+        worker,
+        list(unable),
+    )
+    rows = await connection.fetch(
+        "SELECT id, unable, extract(epoch FROM now() - seen_at) AS silence FROM spikeline.workers"
+    )
+    workers = {row["id"]: row["unable"] for row in rows}
+    if any(row["silence"] > DISCONNECTED_SECONDS for row in rows):
+        for dead in await _end_dead_workers(connection, worker):
+            workers.pop(dead, None)
+    return {worker: list(unable)} | workers
+
+
+async def _end_dead_workers(connection: Connection, survivor: str) -> list[str]:
+    # A frozen process keeps its locks until its connections are ended.
+    rows = await connection.fetch(
+        f"""
+        DELETE FROM spikeline.workers
+        WHERE id <> $1 AND now() - seen_at > CASE
+            WHEN id IN (SELECT application_name FROM pg_stat_activity) THEN interval '{LEASE_SECONDS} s'
+            ELSE interval '{DISCONNECTED_SECONDS} s' END
+        RETURNING id, (
+            SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity
+            WHERE application_name = id AND usename = current_user
+        )
+        """,
+        survivor,
+    )
+    return [row["id"] for row in rows]
+
+
+async def claim(connection: Connection, job_id: int, worker: str) -> int | None:
+    """Raises the epoch, which fences out every earlier run. None if another live worker holds the lease."""
+    epoch: int | None = await connection.fetchval(
+        """
+        UPDATE spikeline.leases SET worker = $2, epoch = epoch + 1
+        WHERE job_id = $1 AND (worker = $2 OR NOT EXISTS (SELECT FROM spikeline.workers WHERE id = worker))
+        RETURNING epoch
+        """,
+        job_id,
+        worker,
+    )
+    return epoch
+
+
+async def release(connection: Connection, job_ids: list[int], worker: str) -> None:
+    await connection.execute(
+        "UPDATE spikeline.leases SET worker = NULL WHERE job_id = ANY($1) AND worker = $2", job_ids, worker
+    )
+
+
+async def leave(connection: Connection, worker: str) -> None:
+    await connection.execute("DELETE FROM spikeline.workers WHERE id = $1", worker)

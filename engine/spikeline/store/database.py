@@ -1,0 +1,180 @@
+"""Opens the store, private or outside, and lends its connections."""
+
+import logging
+import secrets
+import shutil
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from functools import partial
+from pathlib import Path
+
+import anyio
+import asyncpg
+import msgspec
+
+from spikeline.errors import InvalidInput, Unavailable
+from spikeline.postgres import Address, Connection, connect
+from spikeline.postgres.pool import Pool
+from spikeline.secrets import explain
+from spikeline.settings import Settings
+from spikeline.store.heads import Heads
+from spikeline.store.schema import migrate
+from spikeline.tasks import Signal
+from spikeline.writer.retry import fibonacci_waits, is_retryable
+
+logger = logging.getLogger(__name__)
+
+QUERY_SECONDS = 30
+WRITE_SECONDS = 60
+CONTROL_SECONDS = 20
+SPARE_DISK_BYTES = 1 << 30
+
+
+class Store:
+    """Each kind of work has its own pool, so that costly queries starve neither ingest nor the heartbeat."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.worker_id = f"spikeline {secrets.token_hex(6)}"
+        """Also the application name of this process's connections, by which a takeover finds and ends them."""
+        self.heads = Heads()
+        self.edited = Signal()
+        self.activity: str | None = "Opening the store"
+        """What a caller is waiting for, until the store is open."""
+        self._settings = settings
+        self._data_directory: Path | None = None
+        self._connect: Callable[[], Awaitable[Connection]] | None = None
+        self._failure: Exception | None = None
+        self._tried = anyio.Event()
+        self._heartbeat = Pool(partial(self._open_connection, CONTROL_SECONDS), 1)
+        self._control = Pool(partial(self._open_connection, CONTROL_SECONDS), 2)
+        self._writing = Pool(partial(self._open_connection, WRITE_SECONDS), 8)
+        self._reading = Pool(partial(self._open_connection, QUERY_SECONDS), 4)
+        self._upkeep = Pool(partial(self._open_connection, 0), 1)
+
+    async def hold_open(self) -> None:
+        """Opens the store, however many tries that takes, and closes it when cancelled."""
+        for wait in fibonacci_waits(longest=8, jitter=False):
+            try:
+                async with AsyncExitStack() as stack:
+                    await self._open(stack)
+                    await anyio.sleep_forever()
+            except Exception as error:
+                if self._failure is None:
+                    logger.warning("The store cannot be opened: %s", explain(error))
+                self._failure, self.activity = error, None
+                self._tried.set()
+            await anyio.sleep(wait)
+
+    async def ready(self) -> None:
+        if not self._tried.is_set():
+            await self._tried.wait()
+        if self._failure:
+            raise Unavailable(f"The store cannot be opened. {explain(self._failure)}", retry_after=5)
+
+    def control(self) -> AbstractAsyncContextManager[Connection]:
+        """For small reads and edits of declarations and status."""
+        return self._lend(self._control, CONTROL_SECONDS)
+
+    def heartbeat(self, timeout: float) -> AbstractAsyncContextManager[Connection]:
+        return self._lend(self._heartbeat, timeout)
+
+    def writing(self) -> AbstractAsyncContextManager[Connection]:
+        """For appending to logs, and for following them."""
+        return self._lend(self._writing, WRITE_SECONDS)
+
+    def upkeep(self) -> AbstractAsyncContextManager[Connection]:
+        return self._lend(self._upkeep, 600)
+
+    @asynccontextmanager
+    async def reading(self) -> AsyncIterator[Connection]:
+        """For questions about the timeline. Every statement sees the same snapshot."""
+        async with self._lend(self._reading, QUERY_SECONDS + 10) as connection:
+            try:
+                async with connection.transaction(isolation="repeatable_read", readonly=True):
+                    yield connection
+            except asyncpg.QueryCanceledError:
+                raise InvalidInput(
+                    f"The query was cancelled after {QUERY_SECONDS} s. "
+                    "Shorten the time range, or name a key or fewer sources."
+                ) from None
+
+    def require_room(self) -> None:
+        """Stops ingest while the private store can still write its log, answer and delete."""
+        if self._data_directory:
+            disk = shutil.disk_usage(self._data_directory)
+            if disk.free < min(SPARE_DISK_BYTES, disk.total // 5):
+                raise Unavailable(
+                    "The store's disk is nearly full, so ingest is paused. It resumes when there is room: "
+                    "free some space, set a retention, or delete a source with purge.",
+                    retry_after=5,
+                )
+
+    @asynccontextmanager
+    async def _lend(self, pool: Pool, timeout: float) -> AsyncIterator[Connection]:
+        await self.ready()
+        try:
+            async with pool.connection(timeout) as connection:
+                yield connection
+        except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+            if is_retryable(error):
+                raise Unavailable(f"The store is unavailable: {explain(error)}") from error
+            raise
+
+    async def _open(self, stack: AsyncExitStack) -> None:
+        if self._settings.store:
+            address = Address.parse(self._settings.store.get_secret_value(), allow_socket=True)
+            self._connect = partial(connect, address, application_name=self.worker_id, cache_statements=True)
+        else:
+            await self._start_private(stack)
+        for pool in (self._heartbeat, self._control, self._writing, self._reading, self._upkeep):
+            stack.callback(pool.close)
+        async with self._upkeep.connection(timeout=600) as connection:
+            await migrate(connection)
+        self._failure = self.activity = None
+        self._tried.set()
+
+    async def _start_private(self, stack: AsyncExitStack) -> None:
+        from spikeline.store.private import private_store
+
+        cluster = await stack.enter_async_context(private_store(self._settings.home, self._set_activity))
+
+        async def connect_once() -> Connection:
+            named = {"application_name": self.worker_id}
+            connection: Connection = await asyncpg.connect(**cluster.connect_arguments, server_settings=named)
+            return connection
+
+        async def connect_or_restart() -> Connection:
+            try:
+                return await connect_once()
+            except OSError:
+                await cluster.ensure_running()
+                return await connect_once()
+
+        self._connect, self._data_directory = connect_or_restart, cluster.data_directory
+
+    def _set_activity(self, activity: str) -> None:
+        self.activity = activity
+
+    async def _open_connection(self, statement_seconds: int) -> Connection:
+        assert self._connect
+        connection = await self._connect()
+        try:
+            # The idle limit frees the locks of a frozen process that no worker is watching.
+            await connection.execute(
+                f"""
+                SET statement_timeout = '{statement_seconds}s';
+                SET idle_in_transaction_session_timeout = '{WRITE_SECONDS}s';
+                SET default_transaction_isolation = 'read committed';
+                SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET jit = off; SET work_mem = '64MB';
+                """
+            )
+            await connection.set_type_codec(
+                "jsonb",
+                schema="pg_catalog",
+                encoder=lambda value: msgspec.json.encode(value).decode(),
+                decoder=msgspec.json.decode,
+            )
+        except BaseException:
+            connection.terminate()
+            raise
+        return connection

@@ -1,0 +1,193 @@
+"""The declared sources, sinks and triggers, and who follows whom."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Any, Literal
+from uuid import UUID
+
+from spikeline.errors import Conflict, NotFound, suggest
+from spikeline.postgres import Connection
+from spikeline.store.database import Store
+
+Kind = Literal["source", "sink", "trigger", "upkeep"]
+
+_COLUMNS = "id, uid, kind, name, spec, facts, inputs, paused, deleted, revision"
+
+
+@dataclass(frozen=True)
+class Job:
+    id: int
+    uid: UUID
+    kind: Kind
+    name: str
+    spec: dict[str, Any]
+    facts: dict[str, Any]
+    inputs: list[str]
+    paused: bool
+    deleted: bool
+    revision: int
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A checked declaration that is ready to save."""
+
+    kind: Kind
+    name: str
+    spec: dict[str, Any]
+    facts: dict[str, Any] = field(default_factory=dict)
+    inputs: Sequence[str] = ()
+    skips_history: bool = False
+    """Whether a new follower starts at the end of its inputs."""
+    warnings: Sequence[str] = ()
+
+
+def matches(name: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+async def all_of(connection: Connection, kind: Kind, *, deleted_too: bool = False) -> list[Job]:
+    rows = await connection.fetch(
+        f"SELECT {_COLUMNS} FROM spikeline.jobs WHERE kind = $1 AND ($2 OR NOT deleted) ORDER BY name",
+        kind,
+        deleted_too,
+    )
+    return [Job(*row) for row in rows]
+
+
+async def by_id(connection: Connection, job_id: int) -> Job | None:
+    row = await connection.fetchrow(f"SELECT {_COLUMNS} FROM spikeline.jobs WHERE id = $1", job_id)
+    return Job(*row) if row else None
+
+
+async def find(connection: Connection, kind: Kind, name: str) -> Job | None:
+    """Finds a deleted source too."""
+    row = await connection.fetchrow(
+        f"SELECT {_COLUMNS} FROM spikeline.jobs WHERE kind = $1 AND name = $2", kind, name
+    )
+    return Job(*row) if row else None
+
+
+async def get(connection: Connection, kind: Kind, name: str, *, deleted_too: bool = False) -> Job:
+    job = await find(connection, kind, name)
+    if job is None or (job.deleted and not deleted_too):
+        names = [other.name for other in await all_of(connection, kind)]
+        raise NotFound(f"There is no {kind} named '{name}'. {suggest(name, names)}")
+    return job
+
+
+@asynccontextmanager
+async def editing(store: Store) -> AsyncIterator[Connection]:
+    """The transaction for any change to jobs. Edits take turns, and the supervisor hears of each."""
+    async with store.control() as connection, connection.transaction():
+        await connection.execute("SELECT pg_advisory_xact_lock(hashtext('spikeline.jobs'))")
+        yield connection
+    store.edited.send()
+
+
+async def create(store: Store, draft: Draft) -> Job:
+    """A repeat of the same declaration changes nothing, and another one under the same name is refused."""
+    async with editing(store) as connection:
+        existing = await find(connection, draft.kind, draft.name)
+        if existing is None or existing.deleted:
+            return await save(connection, draft)
+        if existing.spec != draft.spec:
+            raise Conflict(
+                f"A {draft.kind} named '{draft.name}' exists with other settings. "
+                f"Change it with the update action of manage_{draft.kind}, or choose another name."
+            )
+        return existing
+
+
+async def save(connection: Connection, draft: Draft) -> Job:
+    """Creates the job, or replaces its declaration. Call it within `editing`."""
+    row = await connection.fetchrow(
+        f"""
+        INSERT INTO spikeline.jobs AS job (kind, name, spec, facts, inputs) VALUES ($1, $2, $3, $4, $5)
+        ON CONFLICT (kind, name) DO UPDATE
+        SET spec = $3, facts = $4, inputs = $5, revision = job.revision + 1,
+            paused = job.paused AND NOT job.deleted, deleted = false
+        RETURNING {_COLUMNS}
+        """,
+        *(draft.kind, draft.name, draft.spec, draft.facts, list(draft.inputs)),
+    )
+    assert row is not None
+    job = Job(*row)
+    await connection.execute("INSERT INTO spikeline.leases VALUES ($1) ON CONFLICT DO NOTHING", job.id)
+    if job.kind == "source":
+        await _add_source(connection, job)
+    else:
+        sources = await all_of(connection, "source", deleted_too=True)
+        inputs = [source.id for source in sources if matches(source.name, job.inputs)]
+        await connection.execute(
+            "DELETE FROM spikeline.follows WHERE job_id = $1 AND source_id <> ALL($2)", job.id, inputs
+        )
+        await _follow(connection, job.id, inputs, skips_history=draft.skips_history)
+    return job
+
+
+async def _add_source(connection: Connection, source: Job) -> None:
+    await connection.execute("INSERT INTO spikeline.logs VALUES ($1) ON CONFLICT DO NOTHING", source.id)
+    for follower in await connection.fetch("SELECT id, inputs FROM spikeline.jobs WHERE inputs <> '{}'"):
+        if matches(source.name, follower["inputs"]):
+            await _follow(connection, follower["id"], [source.id], skips_history=False)
+    await restart_followers(connection, source.id)
+
+
+async def _follow(connection: Connection, job_id: int, source_ids: list[int], *, skips_history: bool) -> None:
+    await connection.execute(
+        """
+        INSERT INTO spikeline.follows (job_id, source_id, seq, joined_seq)
+        SELECT $1, source_id, CASE WHEN $3 THEN last_seq ELSE 0 END, last_seq
+        FROM spikeline.logs WHERE source_id = ANY($2)
+        ON CONFLICT DO NOTHING
+        """,
+        *(job_id, source_ids, skips_history),
+    )
+
+
+async def restart_followers(connection: Connection, source_id: int) -> None:
+    """Followers read their inputs' declarations once, as they start."""
+    await connection.execute(
+        """
+        UPDATE spikeline.jobs SET revision = revision + 1
+        WHERE id IN (SELECT job_id FROM spikeline.follows WHERE source_id = $1)
+        """,
+        source_id,
+    )
+
+
+async def set_paused(store: Store, kind: Kind, name: str, paused: bool) -> Job:
+    """Resuming also restarts a job that has stopped on an error."""
+    async with editing(store) as connection:
+        job = await get(connection, kind, name)
+        await connection.execute(
+            "UPDATE spikeline.jobs SET paused = $2, revision = revision + 1 WHERE id = $1", job.id, paused
+        )
+        return await get(connection, kind, name)
+
+
+async def retire(connection: Connection, source_id: int) -> None:
+    """Deletes a source and keeps its events. Declaring it again goes on from its position."""
+    await connection.execute(
+        "UPDATE spikeline.jobs SET deleted = true, revision = revision + 1 WHERE id = $1", source_id
+    )
+
+
+async def remove(connection: Connection, job_id: int) -> None:
+    await connection.execute("DELETE FROM spikeline.jobs WHERE id = $1", job_id)
+
+
+def merged(config: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """An update names only what changes, and null restores a default (JSON Merge Patch, RFC 7396)."""
+    result = dict(config)
+    for name, value in changes.items():
+        if value is None:
+            result.pop(name, None)
+        elif isinstance(value, dict) and isinstance(result.get(name), dict):
+            result[name] = merged(result[name], value)
+        else:
+            result[name] = value
+    return result

@@ -1,0 +1,196 @@
+"""Appends to a source's log. Its events and its position commit together, which makes a crash harmless."""
+
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from xxhash import xxh3_128_digest
+
+from spikeline.errors import Unavailable
+from spikeline.postgres import Connection
+from spikeline.store import segments
+from spikeline.store.database import Store
+from spikeline.store.jobs import Job
+from spikeline.writer.copy import Rows, copy_in
+
+MAX_KEY_CHARACTERS = 500
+
+
+class NewEvent(NamedTuple):
+    """An event on its way in. No text in it may hold a NUL or a lone surrogate, escaped or not."""
+
+    time: datetime
+    severity: int
+    key: str
+    """At most MAX_KEY_CHARACTERS long. An event with none takes its source's name."""
+    type: str
+    text: str | None
+    payload: str
+    """A JSON object."""
+    op: str | None = None
+    previous: str | None = None
+    total: int | None = None
+    errors: int | None = None
+    mark: str | None = None
+    identity: str | None = None
+    """An event is dropped when the last one stored with its identity had the same version."""
+    version: int = 0
+    """Leave it 0 to guard against resends. Those identities are forgotten as their events expire."""
+
+
+STORED_FIELDS = NewEvent._fields[:-2]
+
+
+class Superseded(Unavailable):
+    """The job was changed or taken over, so this run may write no more."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(f"The {job.kind} '{job.name}' changed meanwhile. Try again.", retry_after=1)
+
+
+class Append:
+    """One open transaction on a log, whose lock it holds."""
+
+    def __init__(self, connection: Connection, source: Job, last_seq: int) -> None:
+        self.connection = connection
+        self.source = source
+        self.start_seq = last_seq
+        self.rows = 0
+        self.bytes = 0
+        self.position: dict[str, Any] | None = None
+        """Set it to move the source's position with this commit."""
+
+    async def copy(self, columns: Sequence[str], rows: Rows) -> None:
+        """Stores COPY bytes. The columns are among STORED_FIELDS, and obey the same rules."""
+        if rows.count:
+            await copy_in(self.connection, "spikeline", await self._table(), columns, rows)
+            self.rows += rows.count
+            self.bytes += len(rows.data)
+
+    async def write(self, events: Sequence[NewEvent]) -> list[NewEvent]:
+        """Stores the events that are not repeats, and returns them."""
+        fresh = await self._without_repeats(events)
+        if fresh:
+            width = len(STORED_FIELDS)
+            await self.connection.copy_records_to_table(
+                await self._table(),
+                schema_name="spikeline",
+                columns=STORED_FIELDS,
+                records=[event[:width] for event in fresh],
+            )
+            self.rows += len(fresh)
+            self.bytes += sum([len(event.payload) for event in fresh])
+        return fresh
+
+    async def remember(self, name: str, data: bytes) -> None:
+        await self.connection.execute(
+            "INSERT INTO spikeline.memos VALUES ($1, $2, $3) ON CONFLICT (source_id, name) DO UPDATE SET data = $3",
+            *(self.source.id, name, data),
+        )
+
+    async def forget(self, names: Iterable[str]) -> None:
+        await self.connection.execute(
+            "DELETE FROM spikeline.memos WHERE source_id = $1 AND name = ANY($2)", self.source.id, list(names)
+        )
+
+    async def _table(self) -> str:
+        seconds = self.source.facts.get("retention_seconds")
+        retention = timedelta(seconds=seconds) if seconds else None
+        last_seq = self.start_seq + self.rows
+        segment = await segments.open_for_append(self.connection, self.source.id, last_seq, retention)
+        return segments.table_of(segment)
+
+    async def _without_repeats(self, events: Sequence[NewEvent]) -> list[NewEvent]:
+        identities = [event.identity and xxh3_128_digest(event.identity.encode()) for event in events]
+        if not any(identities):
+            return list(events)
+        rows = await self.connection.fetch(
+            "SELECT identity, version FROM spikeline.seen WHERE source_id = $1 AND identity = ANY($2)",
+            self.source.id,
+            [identity for identity in identities if identity],
+        )
+        stored = {row["identity"]: row["version"] for row in rows}
+        changed: dict[object, int] = {}
+        fresh = []
+        for event, identity in zip(events, identities, strict=True):
+            if identity:
+                if changed.get(identity, stored.get(identity)) == event.version:
+                    continue
+                changed[identity] = event.version
+            fresh.append(event)
+        await self.connection.execute(
+            """
+            INSERT INTO spikeline.seen (source_id, identity, version)
+            SELECT $1, * FROM unnest($2::bytea[], $3::bigint[])
+            ON CONFLICT (source_id, identity) DO UPDATE SET version = excluded.version, seen_at = now()
+            """,
+            *(self.source.id, list(changed), list(changed.values())),
+        )
+        return fresh
+
+
+@asynccontextmanager
+async def appending(store: Store, source: Job, epoch: int | None = None) -> AsyncIterator[Append]:
+    """Commits on leaving, unless the source has changed since it was loaded or its lease has a newer epoch.
+
+    A push needs no lease, and gives no epoch.
+    """
+    store.require_room()
+    async with store.writing() as connection, connection.transaction():
+        last_seq = await connection.fetchval(
+            "SELECT last_seq FROM spikeline.logs WHERE source_id = $1 FOR NO KEY UPDATE", source.id
+        )
+        if last_seq is None:
+            raise Superseded(source)
+        append = Append(connection, source, last_seq)
+        yield append
+        await _close_batch(append, epoch)
+    store.heads.advance(source.id, last_seq + append.rows)
+
+
+async def _close_batch(append: Append, epoch: int | None) -> None:
+    # The fence is read under the log's lock, which a new owner also takes before it reads the position.
+    fenced_in = await append.connection.fetchval(
+        """
+        WITH log AS (
+            UPDATE spikeline.logs
+            SET last_seq = last_seq + $2::int, bytes = bytes + $3, position = coalesce($4, position)
+            WHERE source_id = $1 AND EXISTS (
+                SELECT FROM spikeline.jobs JOIN spikeline.leases ON job_id = id
+                WHERE id = $1 AND revision = $5 AND epoch = coalesce($6, epoch)
+            )
+            RETURNING last_seq, bytes
+        ), batch AS (
+            INSERT INTO spikeline.batches (source_id, last_seq, rows, end_bytes)
+            SELECT $1, last_seq, $2, bytes FROM log WHERE $2 > 0
+        )
+        SELECT count(*) FROM log
+        """,
+        *(append.source.id, append.rows, append.bytes, append.position, append.source.revision, epoch),
+    )
+    if not fenced_in:
+        raise Superseded(append.source)
+
+
+async def read_position(store: Store, source_id: int) -> tuple[dict[str, Any] | None, dict[str, bytes]]:
+    """The position and the memos, once any append in flight has ended."""
+    async with store.writing() as connection, connection.transaction():
+        position = await connection.fetchval(
+            "SELECT position FROM spikeline.logs WHERE source_id = $1 FOR NO KEY UPDATE", source_id
+        )
+        memos = await connection.fetch(
+            "SELECT name, data FROM spikeline.memos WHERE source_id = $1", source_id
+        )
+    return position, {memo["name"]: memo["data"] for memo in memos}
+
+
+async def purge(connection: Connection, source_id: int) -> None:
+    """Removes every trace of a source's events."""
+    # These two wait for a pass of counting and for an append in flight, and stop any later one.
+    await connection.execute("DELETE FROM spikeline.tallies WHERE source_id = $1", source_id)
+    await connection.execute("DELETE FROM spikeline.logs WHERE source_id = $1", source_id)
+    owned = await connection.fetch("SELECT id FROM spikeline.segments WHERE source_id = $1", source_id)
+    await segments.discard(connection, [segment["id"] for segment in owned])
+    await connection.execute("DELETE FROM spikeline.batches WHERE source_id = $1", source_id)
+    await connection.execute("DELETE FROM spikeline.seen WHERE source_id = $1", source_id)

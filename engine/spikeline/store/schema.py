@@ -1,0 +1,33 @@
+"""Brings a store up to this release's schema, from the numbered files in migrations/."""
+
+from importlib.resources import files
+
+from spikeline.errors import SpikelineError
+from spikeline.postgres import Connection
+
+OLDEST_POSTGRES = 15
+
+
+async def migrate(connection: Connection) -> None:
+    scripts = {script.name: script for script in (files("spikeline.store") / "migrations").iterdir()}
+    if connection.get_server_version().major < OLDEST_POSTGRES:
+        raise SpikelineError(f"The store must be Postgres {OLDEST_POSTGRES} or later.")
+    if connection.get_settings().server_encoding != "UTF8":
+        raise SpikelineError("The store's database must have the UTF8 encoding. Create one that does.")
+    async with connection.transaction():
+        # Copies that start together take turns.
+        await connection.execute("SELECT pg_advisory_xact_lock(hashtext('spikeline.migrations'))")
+        applied = await _applied(connection)
+        if applied - scripts.keys():
+            raise SpikelineError("The store was written by a newer Spikeline. Upgrade this one to open it.")
+        for name in sorted(scripts.keys() - applied):
+            await connection.execute(scripts[name].read_text(encoding="utf-8"))
+            await connection.execute("INSERT INTO spikeline.migrations (name) VALUES ($1)", name)
+
+
+async def _applied(connection: Connection) -> set[str]:
+    # Look before creating: IF NOT EXISTS would still ask for the privilege to create.
+    if not await connection.fetchval("SELECT count(*) FROM pg_namespace WHERE nspname = 'spikeline'"):
+        await connection.execute("CREATE SCHEMA spikeline")
+    await connection.execute("CREATE TABLE IF NOT EXISTS spikeline.migrations (name text PRIMARY KEY)")
+    return {row["name"] for row in await connection.fetch("SELECT name FROM spikeline.migrations")}

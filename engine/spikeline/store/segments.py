@@ -1,0 +1,94 @@
+"""The partitions of the events table. Each holds one run of one source's events."""
+
+from datetime import timedelta
+
+import asyncpg
+
+from spikeline.postgres import Connection
+
+# A segment also grows with its log, so that their number rises only with the logarithm of its length.
+SMALLEST_FULL_SEGMENT = 4_000_000
+SEGMENTS_PER_RETENTION = 8
+
+
+def table_of(segment: int) -> str:
+    return f"events_{segment}"
+
+
+async def open_for_append(
+    connection: Connection, source_id: int, last_seq: int, retention: timedelta | None
+) -> int:
+    """The segment that takes the next events, set to number them. The caller holds the log's lock."""
+    segment: int | None = await connection.fetchval(
+        """
+        SELECT id FROM (
+            SELECT * FROM spikeline.segments WHERE source_id = $1 ORDER BY first_seq DESC, id DESC LIMIT 1
+        ) AS newest
+        WHERE $2::bigint - first_seq < greatest($3::bigint, first_seq / 8)
+          AND coalesce(now() - created_at < $4, true)
+          AND setval(format('spikeline.events_%s_seq', id), $2 + 1, false) > 0
+        """,
+        *(source_id, last_seq, SMALLEST_FULL_SEGMENT, retention and retention / SEGMENTS_PER_RETENTION),
+    )
+    return segment or await _create(connection, source_id, last_seq + 1)
+
+
+async def _create(connection: Connection, source_id: int, first_seq: int) -> int:
+    segment: int = await connection.fetchval(
+        "INSERT INTO spikeline.segments (source_id, first_seq) VALUES ($1, $2) RETURNING id",
+        source_id,
+        first_seq,
+    )
+    table = f"spikeline.{table_of(segment)}"
+    # Defaults fill the bookkeeping columns, so COPY bytes need not know where they will land.
+    # Attaching, unlike CREATE TABLE ... PARTITION OF, does not block readers.
+    await connection.execute(
+        f"""
+        CREATE TABLE {table} (LIKE spikeline.events);
+        CREATE SEQUENCE {table}_seq START {first_seq} CACHE 100000 OWNED BY {table}.seq;
+        ALTER TABLE {table}
+            ALTER seq SET DEFAULT nextval('{table}_seq'),
+            ALTER segment SET DEFAULT {segment},
+            ALTER source_id SET DEFAULT {source_id};
+        CREATE INDEX ON {table} (key, time);
+        ALTER TABLE spikeline.events ATTACH PARTITION {table} FOR VALUES IN ({segment});
+        """
+    )
+    return segment
+
+
+async def add_indexes(connection: Connection, segment: int) -> None:
+    """These two come after a bulk load, because sorting once is much cheaper than inserting row by row."""
+    table = f"spikeline.{table_of(segment)}"
+    await connection.execute(
+        f"""
+        CREATE INDEX IF NOT EXISTS {table_of(segment)}_by_seq ON {table} (seq);
+        CREATE INDEX IF NOT EXISTS {table_of(segment)}_by_time ON {table} (time, seq);
+        UPDATE spikeline.segments SET indexed = true WHERE id = {segment};
+        """
+    )
+    await connection.execute(f"ANALYZE {table} (time, seq, segment, source_id, severity, key, type)")
+
+
+async def discard(connection: Connection, segment_ids: list[int]) -> None:
+    """Hides segments from new queries. `drop_discarded` gives their space back."""
+    await connection.execute("UPDATE spikeline.segments SET source_id = NULL WHERE id = ANY($1)", segment_ids)
+    await connection.execute("DELETE FROM spikeline.counts WHERE segment = ANY($1)", segment_ids)
+
+
+async def drop_discarded(connection: Connection) -> None:
+    """Takes only locks that are free, so no reader waits for it. What is left waits for the next call."""
+    for row in await connection.fetch("SELECT id FROM spikeline.segments WHERE source_id IS NULL"):
+        table = f"spikeline.{table_of(row['id'])}"
+        try:
+            # Dropping needs the whole timeline to be idle for an instant. Emptying needs only this table.
+            await connection.execute(f"LOCK {table} NOWAIT; TRUNCATE {table}")
+            await connection.execute(
+                f"""
+                LOCK ONLY spikeline.events NOWAIT;
+                DROP TABLE {table};
+                DELETE FROM spikeline.segments WHERE id = {row["id"]};
+                """
+            )
+        except (asyncpg.LockNotAvailableError, asyncpg.UndefinedTableError):
+            continue
