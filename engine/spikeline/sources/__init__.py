@@ -1,0 +1,1 @@
+"""Connectors, and the operations on the sources that use them."""

@@ -1,0 +1,116 @@
+"""What a connector has to do. It is one config model and one subclass of PullConnector or PushConnector."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, TypeVar
+
+from pydantic import ConfigDict
+
+from spikeline.models import Reply
+from spikeline.postgres.databases import Databases
+from spikeline.secrets import Vault
+from spikeline.sources.feed import Feed
+from spikeline.sources.options import SourceOptions
+from spikeline.store.jobs import Job
+from spikeline.store.log import NewEvent
+from spikeline.timeline.profile import Shape
+
+Config = TypeVar("Config", bound=SourceOptions)
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a connector works with, besides its config."""
+
+    name: str
+    """The source's name, which is also the key of an event that has none."""
+    vault: Vault
+    databases: Databases
+    by_person: bool = False
+    """False for an agent, which may not grant what only a person may."""
+    earlier: Job | None = None
+    """The stored source of this name, if there is one."""
+
+
+class Discovery(Reply):
+    """A connector may add what else it found, such as `tables`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    tables: list[dict[str, Any]] | None = None
+    proposed_config: dict[str, Any] | None = None
+    """Pass it as `config` to test_source and create_source, as it is or adjusted."""
+    reasons: dict[str, str] | None = None
+    """Why each option was proposed."""
+    warnings: list[str] = []
+    next_cursor: str | None = None
+
+
+@dataclass(frozen=True)
+class Checked(Generic[Config]):
+    config: Config
+    """The config to store, with whatever the connector had to choose filled in."""
+    shape: Shape = field(default_factory=Shape)
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Push:
+    body: bytes
+    """As it was sent: still compressed, since signatures cover that form."""
+    headers: Mapping[str, str]
+    """With names in lower case."""
+    path: str
+
+
+class Connector(ABC, Generic[Config]):
+    summary: ClassVar[str]
+    """One line for the tools' help and the console, naming the main options."""
+    config_model: ClassVar[type[SourceOptions]]
+
+    def __init__(self, config: Config, context: Context) -> None:
+        self.config = config
+        self.context = context
+
+    async def protect(self) -> None:
+        """Moves the config's secrets to the vault, and leaves references. It runs before any other method."""
+        self.config = await self.context.vault.protect(self.config)
+
+    @abstractmethod
+    async def discover(self, cursor: str | None) -> Discovery:
+        """Looks at the source and proposes a whole config, keeping what the user has already chosen."""
+
+    @abstractmethod
+    async def check(self) -> Checked[Config]:
+        """Refuses a config that cannot work. Changes nothing."""
+
+    @abstractmethod
+    async def sample(self, limit: int) -> list[NewEvent]:
+        """A few events as they would be stored, under the config that `check` returned. Changes nothing."""
+
+    async def remove(self, source: Job) -> list[str]:
+        """Undoes what the source set up outside the store. Returns warnings of what it could not."""
+        return []
+
+
+class PullConnector(Connector[Config]):
+    """Fetches events, in the one process that holds the source's lease."""
+
+    default_poll: ClassVar[str] = "5s"
+    shortest_poll: ClassVar[str] = "50ms"
+
+    @abstractmethod
+    async def run(self, feed: Feed) -> None:
+        """Appends events from `feed.position` on, calling `feed.rest` whenever it has caught up.
+
+        It runs until it is cancelled. After a failure it is called again, with what was last committed.
+        """
+
+
+class PushConnector(Connector[Config]):
+    """Is sent events, in any process."""
+
+    @abstractmethod
+    def push_path(self) -> str:
+        """Where senders post, on the HTTP port."""

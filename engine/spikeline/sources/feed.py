@@ -1,0 +1,56 @@
+"""A running source's way into the timeline."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import anyio
+
+from spikeline.runtime.run import Run
+from spikeline.store import jobs
+from spikeline.store.database import Store
+from spikeline.store.log import Append, appending
+from spikeline.timeline.profile import Profile, Shape
+
+
+class Feed:
+    def __init__(
+        self,
+        store: Store,
+        run: Run,
+        poll_seconds: float,
+        position: dict[str, Any] | None,
+        memos: dict[str, bytes],
+    ) -> None:
+        self.store = store
+        self.source = run.job
+        self.report = run.report
+        self.poll_seconds = poll_seconds
+        self.position = position
+        """What the source had committed when this run began. None for a new source."""
+        self.memos = memos
+        """Likewise, what it had remembered."""
+        self._epoch = run.epoch
+        self._shape = Profile.model_validate(run.job.facts).shape
+
+    @asynccontextmanager
+    async def appending(self) -> AsyncIterator[Append]:
+        """One transaction for events, position and memos. Do no slow work inside it."""
+        async with appending(self.store, self.source, self._epoch) as append:
+            yield append
+
+    async def rest(self, **detail: Any) -> None:
+        """Says that the source has caught up, and waits for its next poll."""
+        self.report("ok", **detail)
+        await anyio.sleep(self.poll_seconds)
+
+    async def reshape(self, shape: Shape) -> None:
+        """Tells sinks and investigations of a table's columns, when they have changed."""
+        if shape != self._shape:
+            async with jobs.editing(self.store) as connection:
+                await connection.execute(
+                    "UPDATE spikeline.jobs SET facts = jsonb_set(facts, '{shape}', $3) WHERE id = $1 AND revision = $2",
+                    *(self.source.id, self.source.revision, shape.model_dump()),
+                )
+                await jobs.restart_followers(connection, self.source.id)
+            self._shape = shape

@@ -1,0 +1,1 @@
+"""Questions about stored events, and the upkeep that keeps them quick."""

@@ -1,0 +1,79 @@
+"""Which fields a source's payloads have, judged from its newest events."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from spikeline.models import Reply
+from spikeline.postgres import Connection
+from spikeline.replies import decode_exactly
+from spikeline.timeline.profile import Stream, within
+
+SAMPLE_EVENTS = 1_000
+SAMPLE_BYTES = 4_000_000
+DEEPEST_FIELD = 8
+
+_TYPE_NAMES = {str: "string", bool: "boolean", int: "number", float: "number", list: "array", dict: "object"}
+
+
+class FieldCoverage(Reply):
+    name: str
+    coverage: float
+    """The share of the sampled events in which it has a value, from 0 to 1."""
+    type: str
+    distinct: int
+    examples: list[str]
+    label: str | None = None
+    """The declared label that reads it."""
+
+
+def flatten(payload: dict[str, Any], prefix: str = "", depth: int = 1) -> Iterator[tuple[str, Any]]:
+    """Each value that is not an object, by its dotted name."""
+    for name, value in payload.items():
+        if isinstance(value, dict) and value and depth < DEEPEST_FIELD:
+            yield from flatten(value, f"{prefix}{name}.", depth + 1)
+        else:
+            yield prefix + name, value
+
+
+def coverage_of(payloads: Iterable[dict[str, Any]]) -> list[FieldCoverage]:
+    """The fields of these payloads, the best covered first."""
+    values: dict[str, list[Any]] = defaultdict(list)
+    sampled = 0
+    for payload in payloads:
+        sampled += 1
+        for name, value in dict(flatten(payload)).items():
+            values[name] += [] if value is None else [value]
+    fields = [_describe(name, present, sampled) for name, present in values.items()]
+    return sorted(fields, key=lambda field: -field.coverage)
+
+
+def _describe(name: str, values: list[Any], sampled: int) -> FieldCoverage:
+    texts = Counter(str(value).lower() if isinstance(value, bool) else str(value) for value in values)
+    return FieldCoverage(
+        name=name[:300],
+        coverage=round(len(values) / sampled, 3),
+        type="|".join(sorted({_TYPE_NAMES[type(value)] for value in values})) or "null",
+        distinct=len(texts),
+        examples=[text[:60] for text, _ in texts.most_common(3)],
+    )
+
+
+async def fields_of(
+    connection: Connection, stream: Stream, events: int = SAMPLE_EVENTS
+) -> list[FieldCoverage]:
+    rows = await connection.fetch(
+        f"""
+        SELECT payload FROM (
+            SELECT payload, sum(pg_column_size(payload)) OVER (ORDER BY seq DESC) - pg_column_size(payload) AS before
+            FROM (
+                SELECT seq, payload FROM spikeline.events WHERE {within([stream])} ORDER BY seq DESC LIMIT {events:d}
+            ) AS newest
+        ) AS sized WHERE before < {SAMPLE_BYTES * events // SAMPLE_EVENTS}
+        """
+    )
+    fields = coverage_of(decode_exactly(row["payload"]) for row in rows)
+    labels = {label.read_field: label.name for label in stream.profile.labels}
+    for field in fields:
+        field.label = labels.get(field.name)
+    return fields

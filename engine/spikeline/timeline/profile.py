@@ -1,0 +1,118 @@
+"""What readers need to know of a source, whatever its connector. It is stored as the job's facts."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from pydantic import BaseModel
+
+from spikeline.errors import NotFound, suggest
+from spikeline.labels import Label, field_sql
+from spikeline.postgres import Connection
+from spikeline.postgres.sql import integer_array, literal, text_array
+from spikeline.severity import SEVERITY_NAMES, Severity
+from spikeline.store.jobs import matches
+
+TEXT_SQL = "coalesce(text, spikeline.describe(payload))"
+SEVERITY_NAME_SQL = f"({text_array(SEVERITY_NAMES.values())})[severity / 4 + 1]"
+TOTAL_SQL = "coalesce(total, 1)"
+ERRORS_SQL = f"coalesce(errors, CASE WHEN severity >= {Severity.ERROR:d} THEN {TOTAL_SQL} ELSE 0 END)"
+
+
+class Column(BaseModel, defer_build=True):
+    name: str
+    type: str
+    """As `format_type` spells it in the source's database."""
+
+
+class Shape(BaseModel, defer_build=True):
+    """What a source's payloads look like as rows."""
+
+    columns: list[Column] = []
+    """Only a table has these."""
+    keys: list[str] = []
+    """The fields that identify a row: a table's primary key, or the `id_field`."""
+    time_column: str | None = None
+
+
+class Profile(BaseModel, defer_build=True):
+    labels: list[Label] = []
+    shape: Shape = Shape()
+    retention_seconds: float | None = None
+    rekeyed: bool = False
+    """Whether the primary label has changed, so that older events have keys of another meaning."""
+
+    @property
+    def primary(self) -> Label | None:
+        return next((label for label in self.labels if label.primary), None)
+
+
+@dataclass(frozen=True)
+class Stream:
+    """One source's events, and the SQL that reads them."""
+
+    id: int
+    name: str
+    connector: str
+    profile: Profile
+    segments: list[int]
+
+    @cached_property
+    def labels(self) -> dict[str, str]:
+        """An expression for each declared label."""
+        return {label.name: label.sql(field_sql(label.read_field or "")) for label in self.profile.labels}
+
+    @property
+    def labels_sql(self) -> str:
+        """An expression for the JSON object of an event's labels."""
+        values = ", ".join(self.labels.values())
+        return f"json_strip_nulls(json_object({text_array(self.labels)}, ARRAY[{values}]::text[]))"
+
+    @property
+    def key_label(self) -> str | None:
+        """The label that the indexed key column can answer for."""
+        primary = self.profile.primary
+        return primary.name if primary and not self.profile.rekeyed else None
+
+    def value_sql(self, name: str) -> str:
+        """An expression for a label, one of the event's own attributes, or a payload field, in that order.
+
+        `labels.` or `payload.` before a name settles which is meant.
+        """
+        if name == self.key_label:
+            # An event with no key takes its source's name, which is not a value of the label.
+            return f"CASE WHEN key = {literal(self.name)} THEN {self.labels[name]} ELSE key END"
+        own = {"source": f"{literal(self.name)}::text", "severity": SEVERITY_NAME_SQL}
+        known = own | {column: column for column in ("key", "type", "op")} | self.labels
+        if name in known:
+            return known[name]
+        prefix, _, rest = name.partition(".")
+        if prefix == "labels" and rest in self.labels:
+            return self.value_sql(rest)
+        return f"coalesce({field_sql(rest)}, {field_sql(name)})" if prefix == "payload" else field_sql(name)
+
+
+def within(streams: list[Stream]) -> str:
+    """A condition that limits the events table to these sources, and lets Postgres skip other partitions."""
+    return f"segment = ANY({integer_array(segment for stream in streams for segment in stream.segments)})"
+
+
+async def load_streams(connection: Connection, patterns: list[str] | None = None) -> list[Stream]:
+    """The sources whose names match, deleted ones too, since their events stay. All of them by default."""
+    rows = await connection.fetch(
+        """
+        SELECT id, name, spec ->> 'connector' AS connector, facts,
+               ARRAY(SELECT id FROM spikeline.segments WHERE source_id = jobs.id ORDER BY id) AS segments
+        FROM spikeline.jobs WHERE kind = 'source' ORDER BY name
+        """
+    )
+    names = [row["name"] for row in rows]
+    for pattern in patterns or ():
+        if not any(matches(name, [pattern]) for name in names):
+            raise NotFound(f"There is no source named '{pattern}'. {suggest(pattern, names)}")
+    return [
+        Stream(
+            row["id"], row["name"], row["connector"], Profile.model_validate(row["facts"]), row["segments"]
+        )
+        for row in rows
+        if not patterns or matches(row["name"], patterns)
+    ]

@@ -1,0 +1,114 @@
+"""Which events a question is about, as SQL."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Annotated
+
+from pydantic import Field
+
+from spikeline.labels import FieldName
+from spikeline.postgres.sql import containing, literal, text_array, timestamp
+from spikeline.severity import Severity, usual_name
+from spikeline.store.log import MAX_KEY_CHARACTERS
+from spikeline.timeline.profile import TEXT_SQL, Stream, within
+
+MAX_CONDITIONS = 20
+MAX_VALUES = 10_000
+
+Scalar = str | bool | int | float | None
+Where = Annotated[
+    dict[FieldName, Scalar | Annotated[list[Scalar], Field(max_length=MAX_VALUES)]],
+    Field(max_length=MAX_CONDITIONS),
+]
+
+
+@dataclass(frozen=True)
+class Selection:
+    streams: list[Stream]
+    since: datetime | None = None
+    until: datetime | None = None
+    """The first instant that is left out."""
+    key: str | None = None
+    where: Mapping[str, Scalar | list[Scalar]] = field(default_factory=dict)
+    min_severity: Severity | None = None
+    contains: str | None = None
+
+    def time_conditions(self) -> list[str]:
+        bounds = ((">=", self.since), ("<", self.until))
+        return [f"time {operator} {timestamp(instant)}" for operator, instant in bounds if instant]
+
+    def value_conditions(self, stream: Stream, value_sql: Callable[[str], str] | None = None) -> list[str]:
+        """The conditions but those on time. `value_sql` reads names from another table than the events."""
+        conditions = []
+        if self.key is not None:
+            conditions.append(f"{(value_sql or str)('key')} = {literal(self.key[:MAX_KEY_CHARACTERS])}")
+        if self.min_severity:
+            conditions.append(f"severity >= {self.min_severity:d}")
+        for name, wanted in self.where.items():
+            values = wanted if isinstance(wanted, list) else [wanted]
+            if name == "severity" and name not in stream.labels:
+                values = [str(usual_name(value)) for value in values]
+            if name == stream.key_label and not value_sql and not {None, stream.name} & set(values):
+                conditions.append(_one_of("key", [_cut_like_a_key(value) for value in values]))
+            else:
+                conditions.append(_one_of((value_sql or stream.value_sql)(name), values))
+        if self.contains:
+            conditions.append(_text_contains(self.contains))
+        return conditions
+
+    def scans(self, columns: Callable[[Stream], str], *conditions: str, tail: str = "") -> list[str]:
+        """Queries over the selected events: one for each set of sources that the same SQL can read."""
+        alike: dict[tuple[str, ...], list[Stream]] = defaultdict(list)
+        for stream in self.streams:
+            alike[columns(stream), *self.value_conditions(stream)].append(stream)
+        return [
+            f"SELECT {selected} FROM spikeline.events "
+            f"WHERE {all_of([within(streams), *self.time_conditions(), *conditions, *own])} {tail}"
+            for (selected, *own), streams in alike.items()
+        ]
+
+
+def all_of(conditions: Sequence[str]) -> str:
+    return " AND ".join(f"({condition})" for condition in conditions) or "true"
+
+
+def union(queries: Sequence[str]) -> str:
+    return " UNION ALL ".join(f"({query})" for query in queries)
+
+
+def _cut_like_a_key(value: Scalar) -> Scalar:
+    return value[:MAX_KEY_CHARACTERS] if isinstance(value, str) else value
+
+
+def _one_of(expression: str, values: Sequence[Scalar]) -> str:
+    texts = [
+        str(value).lower() if isinstance(value, bool) else str(value) for value in values if value is not None
+    ]
+    # With a plain equality, the key's index gives events in time order.
+    choices = [f"{expression} = {literal(texts[0]) if len(texts) == 1 else f'ANY({text_array(texts)})'}"]
+    if None in values:
+        choices.append(f"{expression} IS NULL")
+    # A number also matches other spellings of itself: 5.5 is stored as 5.50 in a numeric(5,2).
+    numbers = [re.escape(_shortest(value)) for value in values if type(value) in (int, float)]
+    if numbers and expression != "key":
+        spellings = "|".join(number + ("0*" if "." in number else r"(\.0+)?") for number in numbers)
+        choices = [*choices[1:], f"{expression} ~ {literal(f'^({spellings})$')}"] + (
+            choices[:1] if len(numbers) < len(texts) else []
+        )
+    return " OR ".join(choices)
+
+
+def _shortest(number: Scalar) -> str:
+    return str(number).removesuffix(".0")
+
+
+def _text_contains(text: str) -> str:
+    # Describing a payload is slow, so first look in its JSON for a word that no escape could have changed.
+    word = max(re.findall(r"[A-Za-z0-9]+", text), key=len, default="")
+    return (
+        f'CASE WHEN text IS NOT NULL OR payload::text COLLATE "C" ILIKE {containing(word)} '
+        f"THEN {TEXT_SQL} ILIKE {containing(text)} END"
+    )

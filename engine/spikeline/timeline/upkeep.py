@@ -1,0 +1,86 @@
+"""The job that indexes, counts and expires events, behind ingest's back."""
+
+from datetime import timedelta
+
+import anyio
+
+from spikeline.postgres import Connection
+from spikeline.runtime.run import Run
+from spikeline.store import segments
+from spikeline.store.database import Store
+from spikeline.timeline.profile import load_streams
+from spikeline.timeline.retention import expire
+from spikeline.timeline.tally import SMALLEST_PASS, tally
+
+ROUND_SECONDS = 1
+IDLE_ROUND_SECONDS = 5
+LONGEST_EXPIRY_INTERVAL_SECONDS = 60
+# A log that grows by this much in a round is in a bulk load, which goes first until the counts fall this far behind.
+BULK_EVENTS = 20_000
+LONGEST_UNCOUNTED_TAIL = 4_000_000
+
+
+class Upkeep:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._earlier_heads: dict[int, int] = {}
+        self._tallied_revisions: dict[int, int] = {}
+        self._next_expiry: dict[int, float] = {}
+
+    async def __call__(self, run: Run) -> None:
+        while True:
+            moved = self._store.heads.moved.next
+            await anyio.sleep(ROUND_SECONDS)
+            async with self._store.upkeep() as connection:
+                await segments.drop_discarded(connection)
+                unfinished = await self._round(connection)
+            run.report("ok")
+            if not unfinished:
+                with anyio.move_on_after(IDLE_ROUND_SECONDS - ROUND_SECONDS):
+                    await moved.wait()
+
+    async def _round(self, connection: Connection) -> bool:
+        logs = await connection.fetch(
+            """
+            SELECT id, name, revision, last_seq, last_seq - coalesce(tallies.seq, 0) AS uncounted,
+                (facts ->> 'retention_seconds')::float AS retention,
+                ARRAY(SELECT id FROM spikeline.segments WHERE source_id = jobs.id AND NOT indexed) AS unindexed,
+                EXISTS (SELECT FROM spikeline.follows WHERE source_id = jobs.id) AS followed
+            FROM spikeline.jobs JOIN spikeline.logs ON source_id = id LEFT JOIN spikeline.tallies USING (source_id)
+            """
+        )
+        unfinished = False
+        for log in logs:
+            growth = log["last_seq"] - self._earlier_heads.get(log["id"], 0)
+            self._earlier_heads[log["id"]] = log["last_seq"]
+            loading = growth > BULK_EVENTS and log["uncounted"] < LONGEST_UNCOUNTED_TAIL
+            if not loading or log["followed"]:
+                for segment in log["unindexed"]:
+                    await segments.add_indexes(connection, segment)
+            if loading:
+                unfinished = True
+                continue
+            if log["uncounted"] >= SMALLEST_PASS or self._tallied_revisions.get(log["id"]) != log["revision"]:
+                unfinished |= await self._tally(connection, log["id"], log["name"])
+                self._tallied_revisions[log["id"]] = log["revision"]
+            if log["retention"] and anyio.current_time() >= self._next_expiry.get(log["id"], 0):
+                [stream] = await load_streams(connection, [log["name"]])
+                await expire(connection, stream, timedelta(seconds=log["retention"]))
+                interval = log["retention"] / segments.SEGMENTS_PER_RETENTION
+                self._next_expiry[log["id"]] = anyio.current_time() + min(
+                    interval, LONGEST_EXPIRY_INTERVAL_SECONDS
+                )
+        return unfinished
+
+    async def _tally(self, connection: Connection, source_id: int, name: str) -> bool:
+        """Counts for a few seconds at most, so that one long log does not hold up the others."""
+        # The log's end is read before its segments, so that they hold every event up to it.
+        log = await connection.fetchrow(
+            "SELECT last_seq, expired_seq FROM spikeline.logs WHERE source_id = $1", source_id
+        )
+        [stream] = await load_streams(connection, [name])
+        deadline = anyio.current_time() + IDLE_ROUND_SECONDS
+        while log and await tally(connection, stream, *log):
+            if anyio.current_time() > deadline:
+                return True
+        return False

@@ -1,0 +1,97 @@
+import os
+from pathlib import Path
+
+import asyncpg
+import hypothesis
+import pytest
+
+from spikeline.settings import Settings
+from tests.support.agent import ADMIN_TOKEN, admin_http, free_port, in_process
+from tests.support.keyring import isolated_environment
+from tests.support.postgres import Postgres
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def store_url(postgres):
+    return postgres.create_database()
+
+
+@pytest.fixture
+def environment(tmp_path, store_url, monkeypatch):
+    """The variables of a fresh Spikeline. They are also set in this process."""
+    variables = {
+        "SPIKELINE_HOME": str(tmp_path / "home"),
+        "SPIKELINE_STORE": store_url,
+        "SPIKELINE_PORT": str(free_port()),
+        "SPIKELINE_TOKEN": ADMIN_TOKEN,
+        **isolated_environment(tmp_path / "home"),
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    return variables
+
+
+@pytest.fixture
+def settings(environment):
+    return Settings()
+
+
+@pytest.fixture
+async def agent(settings):
+    async with in_process(settings) as agent:
+        yield agent
+
+
+@pytest.fixture
+async def http(agent, settings):
+    """A client of the agent's server, with the admin token."""
+    async with admin_http(settings.url) as client:
+        yield client
+
+
+@pytest.fixture
+def app_url(postgres):
+    """An empty database for tables to read."""
+    return postgres.create_database()
+
+
+@pytest.fixture
+async def app(app_url):
+    connection = await asyncpg.connect(app_url)
+    yield connection
+    connection.terminate()
+
+
+@pytest.fixture
+def warehouse_url(postgres):
+    """An empty database for sinks to write."""
+    return postgres.create_database()
+
+
+@pytest.fixture
+async def warehouse(warehouse_url):
+    connection = await asyncpg.connect(warehouse_url)
+    yield connection
+    connection.terminate()
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    folder = os.environ.get("SPIKELINE_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("SPIKELINE_TEST_DATA does not name the folder of public data")
+    return Path(folder)
