@@ -1,1 +1,18 @@
-"""The MCP tools: arguments in, one engine call, reply out."""
+"""The MCP tools, one a file: arguments in, one engine call, reply out."""
+
+from spikeline_tools import (
+    create_source,
+    discover_source,
+    manage_source,
+    query_timeline,
+    test_source,
+)
+from spikeline_tools.tool import AnyTool
+
+TOOLS: list[AnyTool] = [
+    discover_source.TOOL,
+    test_source.TOOL,
+    create_source.TOOL,
+    query_timeline.TOOL,
+    manage_source.TOOL,
+]

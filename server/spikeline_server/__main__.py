@@ -1,0 +1,3 @@
+from spikeline_server.cli import main
+
+main()

@@ -1,0 +1,17 @@
+from typing import Annotated
+
+import typer
+
+
+def serve(
+    http: Annotated[
+        bool, typer.Option("--http", help="Serve the HTTP port alone, for always-on use.")
+    ] = False,
+    host: Annotated[str | None, typer.Option(help="The address to listen on. Default: 127.0.0.1.")] = None,
+    port: Annotated[int | None, typer.Option(help="The HTTP port. Default: 8750.")] = None,
+) -> None:
+    """Run the MCP server on stdio, and the HTTP port unless another copy holds it."""
+    from spikeline_server import serving
+    from spikeline_server.cli.running import load_settings, run
+
+    run(lambda: serving.serve(load_settings(host=host, port=port), stdio=not http))

@@ -1,0 +1,45 @@
+"""A server process from start to stop."""
+
+import os
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+
+import anyio
+
+from spikeline.engine import Engine, open_engine
+from spikeline.settings import Settings
+from spikeline.tasks import task_group
+from spikeline_server.mcp_server import SpikelineServer
+from spikeline_server.web.port import serve_port
+
+
+async def serve(
+    settings: Settings, *, stdio: bool, on_start: Callable[[Engine], Awaitable[object]] | None = None
+) -> None:
+    """Runs until the client closes standard input, or until a signal."""
+    client_left = anyio.Event()
+
+    async def talk_to_client(engine: Engine, serving: anyio.CancelScope) -> None:
+        await SpikelineServer(engine, lives_with_client=True).run_stdio_async()
+        client_left.set()
+        serving.cancel()
+
+    async with task_group() as conversation:
+        async with open_engine(settings) as engine, task_group() as tasks:
+            if sys.platform != "win32":
+                tasks.start_soon(_cancel_on_signal, tasks.cancel_scope)
+            if on_start:
+                await on_start(engine)
+            if stdio:
+                conversation.start_soon(talk_to_client, engine, tasks.cancel_scope)
+            await serve_port(engine, lives_with_client=stdio)
+        if stdio and not client_left.is_set():
+            # Everything else has stopped in order, but a read of standard input cannot be cancelled.
+            os._exit(0)
+
+
+async def _cancel_on_signal(scope: anyio.CancelScope) -> None:
+    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+        await anext(signals)
+        scope.cancel()

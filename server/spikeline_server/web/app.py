@@ -1,0 +1,37 @@
+"""Every route of the port."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from mcp.server.transport_security import TransportSecuritySettings
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Mount, Route, Router
+from starlette.types import ASGIApp
+
+from spikeline.engine import Engine
+from spikeline_server.mcp_server import SpikelineServer
+from spikeline_server.web.guards import AdminOnly, SameSite
+from spikeline_server.web.responses import json_response
+
+
+@asynccontextmanager
+async def open_app(engine: Engine, *, lives_with_client: bool) -> AsyncIterator[ASGIApp]:
+    mcp = SpikelineServer(engine, lives_with_client=lives_with_client)
+    # SameSite does this for every route, where the SDK would for its own alone.
+    unchecked = TransportSecuritySettings(enable_dns_rebinding_protection=False)
+    for_admins: list[BaseRoute] = [
+        *mcp.streamable_http_app(transport_security=unchecked).routes,
+        *mcp.sse_app(transport_security=unchecked).routes,
+    ]
+    # Each of these checks its own credentials, or needs none.
+    self_guarded: list[BaseRoute] = [
+        Route("/healthz", _alive),
+    ]
+    async with mcp.session_manager.run():
+        routes = [*self_guarded, Mount("", AdminOnly(Router(for_admins), engine))]
+        yield SameSite(Router(routes), engine.settings)
+
+
+async def _alive(_: Request) -> Response:
+    return json_response({"status": "ok", "server": "spikeline"})

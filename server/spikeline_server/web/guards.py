@@ -1,0 +1,80 @@
+"""Who may use the port: the right Host and Origin on every route, and the admin token on most."""
+
+import hmac
+from collections.abc import Mapping
+from ipaddress import ip_address
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from spikeline.engine import Engine
+from spikeline.errors import SpikelineError, Unauthorized
+from spikeline.settings import Settings
+from spikeline_server.web.responses import error_response, json_response
+
+
+def bearer_token(headers: Mapping[str, str]) -> str | None:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else None
+
+
+def is_token(given: str | None, token: str) -> bool:
+    return given is not None and hmac.compare_digest(given.encode(), token.encode())
+
+
+class SameSite:
+    """Turns away a web page that reaches the port from a browser, by DNS rebinding or from another origin."""
+
+    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+        self._app = app
+        self._public = urlsplit(settings.url)
+        # On a wider address the port goes by names that it cannot know, and tokens guard it.
+        self._any_host = not _is_loopback(settings.host) and not settings.public_url
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app
+        if scope["type"] == "http" and (refusal := self._refusal(Headers(scope=scope))):
+            app = json_response({"error": refusal}, 403)
+        await app(scope, receive, send)
+
+    def _refusal(self, headers: Headers) -> str | None:
+        host = headers.get("host", "").lower()
+        name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+        if not (self._any_host or name in ("localhost", self._public.hostname) or _is_address(name)):
+            return "This server does not go by that host name. Set SPIKELINE_PUBLIC_URL to the URL in use."
+        origin = headers.get("origin")
+        if origin is not None and origin.lower().partition("://")[2] not in (host, self._public.netloc):
+            return "Requests from pages of another origin are refused."
+        return None
+
+
+class AdminOnly:
+    def __init__(self, app: ASGIApp, engine: Engine) -> None:
+        self._app = app
+        self._engine = engine
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app
+        try:
+            given = bearer_token(Headers(scope=scope))
+            if not given or not is_token(given, await self._engine.admin_token()):
+                raise Unauthorized(
+                    "Send the admin token as `Authorization: Bearer`. `spikeline token` prints it."
+                )
+        except SpikelineError as error:
+            app = error_response(error)
+        await app(scope, receive, send)
+
+
+def _is_address(name: str) -> bool:
+    """Rebinding needs a name, so a bare address is safe."""
+    try:
+        ip_address(name)
+    except ValueError:
+        return False
+    return True
+
+
+def _is_loopback(host: str) -> bool:
+    return host == "localhost" or (_is_address(host) and ip_address(host).is_loopback)

@@ -1,0 +1,81 @@
+"""Listens on the HTTP port, which only one copy on a machine can hold."""
+
+import logging
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import anyio
+import uvicorn
+
+from spikeline.engine import Engine
+from spikeline.errors import Unavailable
+from spikeline.settings import Settings
+from spikeline.tasks import background
+from spikeline_server.web.app import open_app
+
+logger = logging.getLogger(__name__)
+
+RETRY_SECONDS = 1
+GRACE_SECONDS = 2
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals are for the whole process to handle, since it has more to stop than this."""
+        yield
+
+
+def listen(settings: Settings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        return socket.create_server((settings.host, settings.port), family=family, backlog=2048)
+    except OSError as error:
+        raise Unavailable(f"Cannot listen on {settings.host}:{settings.port}: {error.strerror}.") from None
+
+
+async def serve_port(engine: Engine, *, lives_with_client: bool) -> None:
+    """Serves until cancelled. While another copy holds the port, waits to take it over."""
+    with await _listen_when_free(engine.settings) as listener:
+        logger.info("Listening on %s", engine.settings.url)
+        async with open_app(engine, lives_with_client=lives_with_client) as app:
+            config = uvicorn.Config(
+                app,
+                interface="asgi3",
+                lifespan="off",
+                ws="none",
+                log_config=None,
+                access_log=False,
+                proxy_headers=False,
+                server_header=False,
+                timeout_keep_alive=75,
+                timeout_graceful_shutdown=GRACE_SECONDS,
+            )
+            server = _Server(config)
+            stopped = anyio.Event()
+
+            async def serve() -> None:
+                await server.serve([listener])
+                stopped.set()
+
+            async with background(serve):
+                try:
+                    await stopped.wait()
+                finally:
+                    # Pushes in flight get their answers before the store closes.
+                    server.should_exit = True
+                    with anyio.move_on_after(GRACE_SECONDS + 1, shield=True):
+                        await stopped.wait()
+
+
+async def _listen_when_free(settings: Settings) -> socket.socket:
+    warned = False
+    while True:
+        try:
+            return listen(settings)
+        except Unavailable as error:
+            if not warned:
+                logger.warning("%s This copy takes the port when it comes free.", error)
+            warned = True
+        await anyio.sleep(RETRY_SECONDS)

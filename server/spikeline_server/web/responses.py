@@ -1,0 +1,40 @@
+"""Replies and failures as HTTP responses."""
+
+import logging
+import math
+from typing import Any
+
+import msgspec
+from starlette.responses import Response
+
+from spikeline import errors
+from spikeline.secrets import explain
+
+logger = logging.getLogger(__name__)
+
+# A subclass stands before its base.
+_STATUSES = {
+    errors.TooLarge: 413,
+    errors.Unauthorized: 401,
+    errors.NotFound: 404,
+    errors.Conflict: 409,
+    errors.Backpressure: 429,
+    errors.Unavailable: 503,
+    errors.SpikelineError: 400,
+}
+
+
+def json_response(content: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(msgspec.json.encode(content), status, headers, media_type="application/json")
+
+
+def error_response(error: Exception) -> Response:
+    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
+    headers = {}
+    if isinstance(error, errors.Unavailable):
+        headers["Retry-After"] = str(math.ceil(error.retry_after or 1))
+    elif status == 401:
+        headers["WWW-Authenticate"] = "Bearer"
+    elif status == 500:
+        logger.error("A request failed unexpectedly", exc_info=error)
+    return json_response({"error": explain(error)}, status, headers)

@@ -1,0 +1,89 @@
+import json
+
+import httpx2
+import pytest
+from mcp import Client
+from mcp.client.sse import sse_client
+
+from tests.support.agent import (
+    ADMIN_TOKEN,
+    ToolFailed,
+    eventually,
+    free_port,
+    is_alive,
+    over_http,
+    over_stdio,
+)
+
+
+async def test_streamable_http_and_sse_answer_with_the_admin_token(agent, settings):
+    async with over_http(settings.url) as remote:
+        assert await remote.manage_source(action="list") == {"sources": []}
+    async with Client(
+        sse_client(f"{settings.url}/sse", {"Authorization": f"Bearer {ADMIN_TOKEN}"})
+    ) as client:
+        assert (await client.call_tool("manage_source", {"action": "list"})).structured_content == {
+            "sources": []
+        }
+
+
+async def test_routes_need_a_token_and_the_right_host_and_origin(http, settings):
+    async with httpx2.AsyncClient(base_url=settings.url) as stranger:
+        assert (await stranger.get("/healthz")).status_code == 200
+        for path in ("/mcp", "/sse", "/messages/", "/metrics", "/api/sources"):
+            assert (await stranger.get(path)).status_code == 401
+        assert (await stranger.post("/mcp", headers={"Authorization": "Bearer wrong"})).status_code == 401
+    assert (await http.get("/healthz", headers={"Host": "rebound.example"})).status_code == 403
+    assert (await http.post("/mcp", headers={"Origin": "http://127.0.0.1:1"})).status_code == 403
+
+
+async def test_tools_are_listed_while_the_store_is_out_of_reach(environment):
+    unreachable = environment | {
+        "SPIKELINE_STORE": f"postgresql://app:hunter2-xyzzy@127.0.0.1:{free_port()}/x"
+    }
+    async with over_stdio(unreachable, mode="legacy") as agent:
+        tools = (await agent.client.list_tools()).tools
+        with pytest.raises(ToolFailed, match=r"store cannot be opened.*refused") as failure:
+            await agent.query_timeline()
+
+    assert "xyzzy" not in str(failure.value)
+    assert all(tool.annotations and tool.output_schema for tool in tools)
+    listed = json.dumps([(tool.description, tool.input_schema) for tool in tools])
+    assert "$ref" not in listed
+    assert len(listed) < 16_000
+
+
+async def test_two_copies_share_a_private_store_and_hand_over_the_port(environment, settings):
+    private = {**environment, "SPIKELINE_STORE": "", "PATH": "/nonexistent"}
+    pid_file = settings.home / "store" / "data" / "postmaster.pid"
+    async with over_stdio(private) as first:
+        assert await first.manage_source(action="list") == {"sources": []}
+        async with over_stdio(private) as second:
+            assert await second.manage_source(action="list") == {"sources": []}
+        assert await first.manage_source(action="list") == {"sources": []}
+        await eventually(lambda: is_alive(settings.url))
+        assert pid_file.exists()
+    await eventually(lambda: not pid_file.exists())
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        (
+            "create_source",
+            {"connector": "postgres", "config": {"dsn": "postgresql://app:Xyzzy42plugh@db/app"}},
+        ),
+        ("create_source", {"name": "postgresql://app:Xyzzy42plugh@db/app", "connector": "postgres"}),
+        ("test_source", {"connector": "Xyzzy42plugh"}),
+        ("manage_source", {"action": "Xyzzy42plugh"}),
+        ("manage_source", {"action": "list", "Xyzzy42plugh": 1}),
+        ("query_timeline", {"where": {"Xyzzy42plugh": {"a": 1}}}),
+        ("query_timeline", {"cursor": "Xyzzy42plugh"}),
+        ("Xyzzy42plugh", {}),
+    ],
+)
+async def test_a_refused_call_does_not_repeat_what_it_was_given(agent, caplog, tool, arguments):
+    with pytest.raises(ToolFailed) as failure:
+        await getattr(agent, tool)(**arguments)
+
+    assert "Xyzzy" not in str(failure.value) + caplog.text

@@ -1,0 +1,17 @@
+from spikeline.sources.models import Declaration, SourceReply
+from spikeline_tools.tool import Tool
+
+TOOL = Tool(
+    name="create_source",
+    title="Create a source",
+    description="""
+        Step 3. Starts ingesting a source into the timeline, in the background: first what is there, then what
+        changes. Follow it with manage_source (status). Repeating the call is harmless. Every connector's config
+        also takes labels [{name, field, primary}], text_template ("{field} ..."), severity_field, severity_map
+        ({"failed": "error"}), count_field, error_count_field and retention ("30d").
+        """,
+    request=Declaration,
+    reply=SourceReply,
+    call=lambda engine, declaration: engine.sources.create(declaration, by_person=False),
+    reaches_out=True,
+)

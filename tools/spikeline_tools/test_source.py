@@ -1,0 +1,16 @@
+from spikeline.sources.models import Sample, Trial
+from spikeline_tools.tool import Tool
+
+TOOL = Tool(
+    name="test_source",
+    title="Test a source",
+    description="""
+        Step 2. Tries a config (the `proposed_config` of discover_source) and returns a few events as they would
+        be stored, with warnings to pass on to the user. Stores nothing.
+        """,
+    request=Trial,
+    reply=Sample,
+    call=lambda engine, trial: engine.sources.test(trial, by_person=False),
+    read_only=True,
+    reaches_out=True,
+)

@@ -1,0 +1,47 @@
+"""What a tool is: a request model, one engine call and a reply model."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from inspect import cleandoc
+from typing import Any, Generic, TypeVar
+
+import mcp_types
+
+from spikeline.engine import Engine
+from spikeline.models import Options, Reply
+from spikeline_tools.schemas import flat_schema
+
+Request = TypeVar("Request", bound=Options)
+
+
+@dataclass(frozen=True)
+class Tool(Generic[Request]):
+    name: str
+    title: str
+    description: str
+    request: type[Request]
+    reply: type[Reply]
+    call: Callable[[Engine, Request], Awaitable[Reply]]
+    read_only: bool = False
+    destructive: bool = False
+    reaches_out: bool = False
+    """Whether it talks to systems other than the store."""
+
+    def listing(self) -> mcp_types.Tool:
+        return mcp_types.Tool(
+            name=self.name,
+            title=self.title,
+            description=cleandoc(self.description),
+            input_schema=flat_schema(self.request, "validation"),
+            output_schema=flat_schema(self.reply, "serialization"),
+            annotations=mcp_types.ToolAnnotations(
+                title=self.title,
+                read_only_hint=self.read_only,
+                destructive_hint=self.destructive,
+                idempotent_hint=True,
+                open_world_hint=self.reaches_out,
+            ),
+        )
+
+
+AnyTool = Tool[Any]
