@@ -11,6 +11,7 @@ from starlette.types import ASGIApp
 
 from spikeline.engine import Engine
 from spikeline_server.mcp_server import SpikelineServer
+from spikeline_server.web.api import api_routes
 from spikeline_server.web.guards import AdminOnly, SameSite
 from spikeline_server.web.responses import json_response
 
@@ -23,6 +24,7 @@ async def open_app(engine: Engine, *, lives_with_client: bool) -> AsyncIterator[
     for_admins: list[BaseRoute] = [
         *mcp.streamable_http_app(transport_security=unchecked).routes,
         *mcp.sse_app(transport_security=unchecked).routes,
+        *api_routes(engine),
     ]
     # Each of these checks its own credentials, or needs none.
     self_guarded: list[BaseRoute] = [
