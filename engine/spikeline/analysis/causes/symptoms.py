@@ -1,0 +1,37 @@
+"""Tell values that describe an error, like status=500, from places where everything fails."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from spikeline.analysis.causes.cube import Column, Cube, Mask
+from spikeline.analysis.causes.odds import sum_by
+
+NEARLY_ALL = 0.95
+
+
+class Verdict(NamedTuple):
+    outcome: bool
+    """Whether the dimension records how an event ended, and so cannot be used to predict that."""
+    banned: Mask
+    """The values that may not be named as a cause."""
+
+
+class Symptoms:
+    def __init__(self, cube: Cube, now: Mask, before: Mask, timed: Mask) -> None:
+        self._errors = cube.errors * (now | before) * ~timed
+        self._healthy = np.maximum(cube.total - cube.errors, 0)
+        ordinary = self._errors * before if (self._errors * before).any() else self._errors
+        self._ordinary_rows = np.flatnonzero(ordinary)
+        self._ordinary = ordinary[self._ordinary_rows]
+
+    def judge(self, column: Column, declared: bool) -> Verdict:
+        errors = sum_by(column.codes, self._errors, len(column.values))
+        healthy = sum_by(column.codes, self._healthy, len(column.values))
+        pure = errors >= NEARLY_ALL * (errors + healthy)
+        missing = column.missing()
+        # A new version that always fails is pure too, but then the ordinary errors lie in other values.
+        in_pure = self._ordinary[pure[column.codes[self._ordinary_rows]]].sum()
+        only_on_errors = errors[~missing].any() and not healthy[~missing].any()
+        outcome = bool(in_pure > NEARLY_ALL * self._ordinary.sum() or only_on_errors)
+        return Verdict(outcome, missing | pure if outcome or not declared else missing)
