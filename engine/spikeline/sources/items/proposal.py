@@ -1,0 +1,183 @@
+"""Proposes options from a sample body."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from spikeline.labels import Label
+from spikeline.sources.items.instants import read_instant
+from spikeline.sources.items.options import ItemOptions
+from spikeline.sources.items.shaping import TIME_FIELDS
+from spikeline.sources.items.splitting import split_items
+
+SAMPLE_ITEMS = 500
+DEEPEST_FIELD = 3
+MAX_PROPOSED_LABELS = 6
+MAX_LABEL_CHARACTERS = 100
+
+# In each list the better name comes first. Names are compared in lower case, without separators.
+_LISTS = "events items data results records incidents alerts entries logs rows hits value"
+_IDS = "eventid id uuid guid messageid deliveryid uid objectid"
+_TIMES = " ".join([*TIME_FIELDS, "updated_at modified_at last_modified published_at created_at created date"])
+_TYPES = "eventtype type event kind"
+_ENTITIES = (
+    "tenantid tenant customerid customer accountid account organizationid orgid workspaceid "
+    "service servicename app application project host hostname deviceid device userid"
+)
+_GROUPS = "status state environment env region zone version impact plan method route endpoint code action"
+_PAGING = re.compile(r"next|prev|cursor|page|total|count|more|meta|links|offset|limit|^(ok|success|object)$")
+
+Columns = dict[str, list[Any]]
+
+
+@dataclass
+class Proposal:
+    options: dict[str, Any] = field(default_factory=dict)
+    """Only what the user had not chosen."""
+    reasons: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    items: list[str] = field(default_factory=list)
+    """The sample's items, under the chosen or proposed `payload_key`."""
+
+    def add(self, option: str, value: Any, reason: str) -> None:
+        self.options[option], self.reasons[option] = value, reason
+
+
+def propose(body: bytes, chosen: ItemOptions) -> Proposal:
+    proposal = Proposal(items=split_items(body, chosen.payload_key))
+    if not chosen.payload_key and len(proposal.items) == 1 and not body.lstrip().startswith(b"["):
+        _propose_payload_key(proposal, body)
+    if not proposal.items:
+        proposal.warnings.append("The sample holds no items, so no fields could be proposed.")
+        return proposal
+    rows = [dict(_leaves(_decoded(item))) for item in proposal.items[:SAMPLE_ITEMS]]
+    names = dict.fromkeys(name for row in rows for name in row)
+    columns = {name: [row.get(name) for row in rows] for name in list(names)[:1000]}
+    if not chosen.id_field:
+        _propose_id(proposal, columns)
+    if not chosen.event_time_field:
+        _propose_time(proposal, columns)
+    if not (chosen.event_type or chosen.event_type_field):
+        types = [name for name in _named(columns, _TYPES) if "." not in name and _is_label(columns[name])]
+        if types:
+            proposal.add("event_type_field", types[0], f"'{types[0]}' names the kind of each item.")
+    if not chosen.labels:
+        _propose_labels(proposal, columns, chosen.key_label())
+    return proposal
+
+
+def _propose_payload_key(proposal: Proposal, body: bytes) -> None:
+    document = _decoded(proposal.items[0])
+    lists = {
+        name: value
+        for name, value in _leaves(document)
+        if isinstance(value, list) and all(isinstance(item, dict) for item in value)
+    }
+    # An order with its lines, or a push with its commits, is one event and not an envelope.
+    is_event = any(_folded(name) in _IDS.split() for name in document)
+    only_paging = all(
+        _PAGING.search(name.lower()) or any(path.partition(".")[0] == name for path in lists)
+        for name in document
+    )
+    best = _named(lists, _LISTS) or (sorted(lists, key=lambda name: -len(lists[name])) if only_paging else [])
+    if is_event or not best:
+        return
+    key = best[0]
+    proposal.add("payload_key", key, f"'{key}' holds the list of items ({len(lists[key])} in the sample).")
+    proposal.items = split_items(body, key)
+    if others := [name for name in lists if name != key][:5]:
+        proposal.warnings.append(f"These lists are not read: {', '.join(others)}. Each needs its own source.")
+
+
+def _propose_id(proposal: Proposal, columns: Columns) -> None:
+    # A name such as user_id points at something else, however distinct it is in a small sample.
+    for name in _named(columns, _IDS):
+        values = columns[name]
+        is_whole = "." not in name and all(type(value) in (str, int) and value != "" for value in values)
+        if is_whole and len(set(values)) == len(values):
+            proposal.add("id_field", name, f"Every item has '{name}', and no two share a value.")
+            return
+    proposal.warnings.append(
+        "No field plainly identifies an item. Set id_field if one does, to drop repeats."
+    )
+
+
+def _propose_time(proposal: Proposal, columns: Columns) -> None:
+    def holds_times(name: str) -> bool:
+        return all(map(read_instant, columns[name]))
+
+    endings = [name for name in columns if re.search(r"(_at|At|[tT]ime|[tT]imestamp|[dD]ate)$", name)]
+    # A nested time usually belongs to something that the item refers to.
+    candidates = [name for name in [*_named(columns, _TIMES), *endings] if "." not in name]
+    candidates += _named(columns, " ".join(TIME_FIELDS))
+    if name := next(filter(holds_times, candidates), None):
+        proposal.add("event_time_field", name, f"'{name}' reads as a time in every item.")
+    else:
+        proposal.warnings.append("No field holds a time in every item, so events take their time of arrival.")
+
+
+def _propose_labels(proposal: Proposal, columns: Columns, key: Label | None) -> None:
+    usable = {name: values for name, values in columns.items() if _is_label(values)}
+    entities = _named(usable, _ENTITIES)
+    repeating = [
+        name
+        for name, values in usable.items()
+        if all(isinstance(value, str) for value in values)
+        and 1 < len(set(values)) <= min(20, len(values) // 3)
+        and not read_instant(values[0])
+        and _folded(name) not in ("message", "msg", "level", "severity")
+    ]
+    taken = {*proposal.options.values(), key and key.read_field}
+    names = [
+        name for name in dict.fromkeys([*entities, *_named(usable, _GROUPS), *repeating]) if name not in taken
+    ]
+    labels: list[dict[str, Any]] = [{"name": name, "field": name} for name in names[:MAX_PROPOSED_LABELS]]
+    if not labels:
+        return
+    reason = "These have short values that items share, to filter and group by."
+    if key is None and names[0] in entities:
+        labels[0]["primary"] = True
+        reason += f" '{names[0]}' names an entity, so it is the key."
+    proposal.add("labels", labels, reason)
+
+
+def _is_label(values: list[Any]) -> bool:
+    present = [value for value in values if value is not None]
+    return len(present) * 2 > len(values) and all(
+        isinstance(value, str | int) and len(str(value)) <= MAX_LABEL_CHARACTERS for value in present
+    )
+
+
+def _named(columns: Columns, wanted: str) -> list[str]:
+    """The fields that go by one of these names: the shallowest first, then the best name."""
+    ranks = {_folded(name): rank for rank, name in reversed(list(enumerate(wanted.split())))}
+    found = {}
+    for name in columns:
+        rank = ranks.get(_folded(name), ranks.get(_folded(name.rpartition(".")[2])))
+        if rank is not None:
+            found[name] = (name.count("."), rank)
+    return sorted(found, key=found.__getitem__)
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[^a-z0-9]", "", name.lower())
+
+
+def _decoded(item: str) -> dict[str, Any]:
+    try:
+        document: dict[str, Any] = msgspec.json.Decoder(float_hook=str).decode(item)
+    except msgspec.ValidationError:  # An integer with more digits than Python converts.
+        return {}
+    return document
+
+
+def _leaves(document: dict[str, Any], prefix: str = "", depth: int = 1) -> Iterator[tuple[str, Any]]:
+    for name, value in document.items():
+        if not isinstance(value, dict):
+            if 0 < len(prefix + name) <= MAX_LABEL_CHARACTERS:
+                yield prefix + name, value
+        elif depth < DEEPEST_FIELD:
+            yield from _leaves(value, f"{prefix}{name}.", depth + 1)
