@@ -103,6 +103,18 @@ def test_of_two_aliases_only_the_earlier_is_named(names):
     assert [cause.segments for cause in rank_causes(cube_of(rows))] == [[{names[0]: "t3"}]]
 
 
+@pytest.mark.parametrize(("errors", "joined"), [(400, True), (70, False)])
+def test_a_second_cause_joins_the_first_or_follows_it(errors, joined):
+    rows = steady({"tenant": "acme"}, (1000, 10), (1000, 500))
+    for region in "abc":
+        for version in "123":
+            now = errors if (region, version) == ("b", "2") else 10
+            rows += steady({"region": region, "version": version}, (1000, 10), (1000, now))
+    first, second = {"tenant": "acme"}, {"region": "b", "version": "2"}
+    ranked = [cause.segments for cause in rank_causes(cube_of(rows))]
+    assert ranked[:2] == ([[first, second], [first]] if joined else [[first], [second]])
+
+
 def test_a_missing_field_is_not_named():
     assert rank_causes(cube_of(healthy() + steady({}, (1000, 10), (1000, 300)))) == []
 
@@ -185,7 +197,7 @@ def real_incidents(public_data):
 
 @pytest.mark.parametrize(
     ("spike", "baseline", "first", "within_five"),
-    [([0], range(-16, 0), 36, 40), ([0], range(-4, 0), 36, 39), ([-1, 0, 1], range(-16, -1), 33, 39)],
+    [([0], range(-16, 0), 37, 40), ([0], range(-4, 0), 36, 39), ([-1, 0, 1], range(-16, -1), 33, 39)],
     ids=["as labelled", "short baseline", "wide spike"],
 )
 def test_real_incidents(real_incidents, spike, baseline, first, within_five):

@@ -78,7 +78,7 @@ class Explanation:
     def _burstiness(self, member: Mask) -> float:
         """How many times more than by chance the rows' part of the errors varied from bucket to bucket."""
         cube, rows = self._study.cube, np.flatnonzero(self._study.before)
-        place = np.searchsorted(cube.baseline, cube.bucket[rows])
+        place = cube.bucket[rows] - min(cube.baseline, default=0)
         errors, traffic = cube.errors[rows] / cube.error_weight[rows], (cube.total * ~self._study.timed)[rows]
         own, all_errors = sum_by(place, errors * member[rows]), sum_by(place, errors)
         if (buckets := np.count_nonzero(all_errors)) < 2 or not own.any():

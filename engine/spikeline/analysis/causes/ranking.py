@@ -1,6 +1,6 @@
 """Rank the explanations of a spike."""
 
-from itertools import chain, islice
+from itertools import chain
 
 import numpy as np
 
@@ -11,8 +11,11 @@ from spikeline.analysis.causes.study import Study
 
 MAX_PARTS = 3
 """The most separate causes in one explanation."""
-FURTHER_SHARE = 0.07
-"""The part of the excess that a further cause must hold, for each label in its segments."""
+FURTHER_SHARE = 0.06
+"""The part of the excess that a further cause must hold.
+
+To join the first explanation, and not merely follow it, it needs this times the square of its labels.
+"""
 FURTHER_LIFT = 3
 """How many times its usual errors a further cause must have. Ordinary bursts fall short of this."""
 
@@ -34,34 +37,42 @@ def _explain(study: Study, limit: int) -> list[Cause]:
     findings = Search(study, everything).findings()
     if not findings:
         return []
-    parts = _with_further_causes(study, findings[0], everything)
+    parts, minor = _with_further_causes(study, findings[0], everything)
     best = Explanation(study, parts, everything)
     if not best.stands_out():
         return []
-    others = (Explanation(study, [f], everything) for f in findings[: 3 * limit] if [f] != parts)
-    ranked = chain([best], filter(Explanation.stands_out, others))
-    return [explanation.cause() for explanation in islice(ranked, limit)]
+    alternatives = (Explanation(study, [f], everything) for f in findings[: 3 * limit])
+    causes: list[Cause] = []
+    for explanation in chain([best], minor, filter(Explanation.stands_out, alternatives)):
+        if len(causes) >= limit:
+            break
+        cause = explanation.cause()
+        if all(cause.segments != listed.segments for listed in causes):
+            causes.append(cause)
+    return causes
 
 
-def _with_further_causes(study: Study, first: Finding, everything: Mask) -> list[Finding]:
-    """The first finding, and any others that explain what it leaves over."""
+def _with_further_causes(
+    study: Study, first: Finding, everything: Mask
+) -> tuple[list[Finding], list[Explanation]]:
+    """The first finding with those that explain what it leaves over, and any that is too minor to join them."""
     parts = [first]
     for _ in range(MAX_PARTS - 1):
         so_far = Explanation(study, parts, everything)
         least = FURTHER_SHARE * (so_far.excess + so_far.left_over)
         if so_far.left_over <= least or not (findings := Search(study, so_far.rest).findings()):
             break
-        further = Explanation(study, findings[:1], so_far.rest)
-        large = (
-            further.excess >= least * findings[0].depth and further.errors >= FURTHER_LIFT * further.expected
-        )
-        if not (large and further.stands_out()):
+        further = findings[0]
+        added = Explanation(study, [further], so_far.rest)
+        if added.excess < least or added.errors < FURTHER_LIFT * added.expected or not added.stands_out():
             break
+        alone = Explanation(study, [further], everything)
+        if added.excess < least * further.depth**2:
+            return parts, [alone] if alone.excess > 0 else []
         # The new finding replaces any that turns out to be just its worst-hit part.
-        beyond = Explanation(study, findings[:1], everything).rest
-        parts = [part for part in parts if Explanation(study, [part], beyond).inside.any()]
+        parts = [part for part in parts if Explanation(study, [part], alone.rest).inside.any()]
         if len(parts) == 1 and len(parts[0].options) > 1:
             # The list may have taken in values that only suffered from the other cause.
-            parts = Search(study, beyond).findings()[:1]
-        parts += findings[:1]
-    return parts
+            parts = Search(study, alone.rest).findings()[:1]
+        parts.append(further)
+    return parts, []
