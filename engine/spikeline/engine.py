@@ -16,12 +16,12 @@ from spikeline.timeline.upkeep import Upkeep
 
 
 class Engine:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, *, store: Store | None = None, vault: Vault | None = None) -> None:
         self.settings = settings
         if settings.token:
             remember(settings.token.get_secret_value())
-        self.vault = Vault(settings.home)
-        self.store = Store(settings)
+        self.vault = vault or Vault(settings.home)
+        self.store = store or Store(settings)
         self.databases = Databases(self.vault)
         self.sources = Sources(settings, self.store, self.vault, self.databases)
 

@@ -1,6 +1,7 @@
 """Failures that a user can act on. Each message names the cause and the next step."""
 
 import difflib
+import shlex
 from collections.abc import Iterable
 
 
@@ -31,9 +32,12 @@ class Unauthorized(SpikelineError):
 class MissingSecret(SpikelineError):
     """A config names a secret that this machine does not have."""
 
-    def __init__(self, name: str) -> None:
-        super().__init__(f"The secret '{name}' is not set. Run `spikeline secret set {name}`, then try again.")
+    def __init__(self, name: str, url: str | None = None) -> None:
         self.name = name
+        self.url = url
+        """Where the config would send it."""
+        self.command = shlex.join(["spikeline", "secret", "set", name, *(["--url", url] if url else [])])
+        super().__init__(f"The secret '{name}' is not set. Run `{self.command}`, then try again.")
 
 
 class Unavailable(SpikelineError):

@@ -15,12 +15,13 @@ from mcp.server import MCPServer
 from mcp.server.mcpserver import Context
 
 from spikeline.engine import Engine
-from spikeline.errors import InvalidInput, SpikelineError, Unavailable, suggest
+from spikeline.errors import InvalidInput, MissingSecret, SpikelineError, Unavailable, suggest
 from spikeline.models import Reply
 from spikeline.secrets import explain
 from spikeline.sources.models import SourceReply
 from spikeline.tasks import background
 from spikeline.validation import validate
+from spikeline_server.missing_secret import ask_for_secret
 from spikeline_tools import TOOLS
 from spikeline_tools.tool import AnyTool
 
@@ -55,18 +56,22 @@ class SpikelineServer(MCPServer[None]):
 
     async def call_tool(
         self, name: str, arguments: dict[str, Any], context: Context[None, Any] | None = None
-    ) -> mcp_types.CallToolResult:
+    ) -> mcp_types.CallToolResult | mcp_types.InputRequiredResult:
         try:
             tool = _tool_named(name)
             request = validate(tool.request, _with_structures_decoded(name, arguments))
             async with background(partial(self._report_progress, context)):
                 reply = (await self._call_in_time(tool, request)).as_json()
+        except MissingSecret as missing:
+            async with background(partial(self._report_progress, context)):
+                answer = await ask_for_secret(self._engine, missing, context)
+            if isinstance(answer, str):
+                return _failure(answer)
+            return answer or await self.call_tool(name, arguments, context)
         except Exception as error:
             if not isinstance(error, SpikelineError):
                 logger.exception("A tool failed unexpectedly")
-            return mcp_types.CallToolResult(
-                content=[mcp_types.TextContent(text=explain(error))], is_error=True
-            )
+            return _failure(explain(error))
         text = mcp_types.TextContent(text=msgspec.json.encode(reply).decode())
         return mcp_types.CallToolResult(content=[text], structured_content=reply)
 
@@ -87,6 +92,10 @@ class SpikelineServer(MCPServer[None]):
             await anyio.sleep(PROGRESS_SECONDS)
             if context:
                 await context.report_progress(step, message=self._engine.store.activity or "Working")
+
+
+def _failure(message: str) -> mcp_types.CallToolResult:
+    return mcp_types.CallToolResult(content=[mcp_types.TextContent(text=message)], is_error=True)
 
 
 @cache

@@ -57,13 +57,13 @@ class Cache:
             self._reads.clear()
 
     @cached_property
-    def _storage(self) -> "Storage":
+    def storage(self) -> "Storage":
         from spikeline.secrets.storage import Storage  # Loads cryptography.
 
         return Storage(self._home)
 
     def _start(self, work: Callable[["Storage"], Result]) -> Future[Result]:
-        storage = self._storage
+        storage = self.storage
         future: Future[Result] = Future()
         future.set_running_or_notify_cancel()  # One caller that gives up must not cancel it for the rest.
 

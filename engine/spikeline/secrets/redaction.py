@@ -137,7 +137,8 @@ def _secret_parts(value: str) -> Iterator[str]:
             yield header[2]
             if header[1].lower() == "basic":
                 with suppress(ValueError):
-                    yield base64.b64decode(header[2]).decode().partition(":")[2]
+                    user, _, password = base64.b64decode(header[2]).decode().partition(":")
+                    yield password or user  # Some APIs take their key as the user name.
 
 
 def _dsn_parts(dsn: str) -> Iterator[str]:

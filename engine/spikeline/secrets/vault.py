@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from spikeline.secrets.storage import Items
 
 # A reference reaches only items under "secret/", so tokens and these two are beyond any config.
-_NAMES_ITEM = "names"  # Keyrings cannot list their items.
+NAMES_ITEM = "names"  # Keyrings cannot list their items.
 _NAMING_KEY_ITEM = "naming-key"
 
 
@@ -39,26 +39,32 @@ class Vault:
         self._cache = Cache(home)
         self._tokens_seen: set[str] = set()
 
-    async def set(self, name: str, value: str, url: str | None = None) -> None:
+    async def set(self, name: str, value: str, url: str | None = None, *, replace: bool = True) -> None:
         """Stores or replaces a secret. This is for a person: an agent's values go through `protect`."""
         _refuse_supplied(check_name(name))
         secret = Secret.of(value, url)
-        await self._cache.change(lambda items: _store(items, name, secret))
+
+        def store(items: "Items") -> None:
+            if not replace and items.get(_item(name)) is not None:
+                raise Conflict(f"The secret '{name}' is already set. Change it with `spikeline secret set`.")
+            _store(items, name, secret)
+
+        await self._cache.change(store)
 
     async def delete(self, name: str) -> None:
         _refuse_supplied(check_name(name))
 
         def remove(items: "Items") -> None:
-            names = _stored_names(items.get(_NAMES_ITEM))
+            names = stored_names(items.get(NAMES_ITEM))
             if names.pop(name.lower(), None) is None:
                 raise NotFound(f"No secret has that name. {suggest(name, names.values())}")
             items.remove(_item(name))
-            items.put(_NAMES_ITEM, json.dumps(names))
+            items.put(NAMES_ITEM, json.dumps(names))
 
         await self._cache.change(remove)
 
     async def names(self) -> list[str]:
-        stored = _stored_names(await self._cache.get(_NAMES_ITEM))
+        stored = stored_names(await self._cache.get(NAMES_ITEM))
         return sorted(({name: name for name in supplied_names()} | stored).values())
 
     async def has(self, name: str) -> bool:
@@ -115,8 +121,9 @@ class Vault:
         if not is_reference(reference):
             remember(reference)
             return reference
-        name, secret = await self._named(reference)
-        secret.check_target(name, Scope.of(await self._resolve(url)))
+        target = Scope.of(await self._resolve(url))
+        name, secret = await self._named(reference, target)
+        secret.check_target(name, target)
         return secret.value
 
     async def reveal_local(self, reference: str) -> str:
@@ -130,10 +137,10 @@ class Vault:
     async def _resolve(self, url: str) -> str:
         return await self.reveal_address(url) if is_reference(url) else url
 
-    async def _named(self, reference: str) -> tuple[str, Secret]:
+    async def _named(self, reference: str, target: Scope | None = None) -> tuple[str, Secret]:
         name = reference.removeprefix(PREFIX)
         if (secret := await self._find(name)) is None:
-            raise MissingSecret(name)
+            raise MissingSecret(name, str(target) if target else None)
         return name, secret
 
     async def _find(self, name: str) -> Secret | None:
@@ -172,13 +179,13 @@ def _item(name: str) -> str:
     return f"secret/{name.lower()}"  # Variables and the Windows keyring ignore case, so names do too.
 
 
-def _stored_names(text: str | None) -> dict[str, str]:
+def stored_names(text: str | None) -> dict[str, str]:
     return dict(json.loads(text or "{}"))
 
 
 def _store(items: "Items", name: str, secret: Secret) -> None:
     # Listed first: a crash between the two must not leave a secret that cannot be seen or deleted.
-    items.put(_NAMES_ITEM, json.dumps(_stored_names(items.get(_NAMES_ITEM)) | {name.lower(): name}))
+    items.put(NAMES_ITEM, json.dumps(stored_names(items.get(NAMES_ITEM)) | {name.lower(): name}))
     items.put(_item(name), secret.dump())
 
 

@@ -162,11 +162,16 @@ async def restart_followers(connection: Connection, source_id: int) -> None:
 async def set_paused(store: Store, kind: Kind, name: str, paused: bool) -> Job:
     """Resuming also restarts a job that has stopped on an error."""
     async with editing(store) as connection:
-        job = await get(connection, kind, name)
-        await connection.execute(
-            "UPDATE spikeline.jobs SET paused = $2, revision = revision + 1 WHERE id = $1", job.id, paused
-        )
-        return await get(connection, kind, name)
+        return await switch(connection, kind, name, paused=paused)
+
+
+async def switch(connection: Connection, kind: Kind, name: str, *, paused: bool) -> Job:
+    """Pauses or resumes a job. Call it within `editing`."""
+    job = await get(connection, kind, name)
+    await connection.execute(
+        "UPDATE spikeline.jobs SET paused = $2, revision = revision + 1 WHERE id = $1", job.id, paused
+    )
+    return await get(connection, kind, name)
 
 
 async def retire(connection: Connection, source_id: int) -> None:

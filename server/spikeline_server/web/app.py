@@ -14,6 +14,7 @@ from spikeline_server.mcp_server import SpikelineServer
 from spikeline_server.web.api import api_routes
 from spikeline_server.web.guards import AdminOnly, SameSite
 from spikeline_server.web.responses import json_response
+from spikeline_server.web.secret_link import secret_link_route
 
 
 @asynccontextmanager
@@ -29,6 +30,7 @@ async def open_app(engine: Engine, *, lives_with_client: bool) -> AsyncIterator[
     # Each of these checks its own credentials, or needs none.
     self_guarded: list[BaseRoute] = [
         Route("/healthz", _alive),
+        secret_link_route(engine),
     ]
     async with mcp.session_manager.run():
         routes = [*self_guarded, Mount("", AdminOnly(Router(for_admins), engine))]

@@ -7,17 +7,17 @@ from typing import Any, Literal
 
 import anyio
 import msgspec
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
 
 from spikeline.engine import Engine
-from spikeline.errors import InvalidInput, TooLarge, Unavailable
+from spikeline.errors import InvalidInput, Unavailable
 from spikeline.models import Options, Reply
 from spikeline.validation import validate
+from spikeline_server.web.request_body import read_body
 from spikeline_server.web.responses import error_response, json_response
 
 MAX_BODY_BYTES = 4 << 20
-BODY_SECONDS = 30
 CALL_SECONDS = 120
 YAML = "application/yaml"
 
@@ -77,21 +77,6 @@ class Operation:
         ]:
             raise InvalidInput(f"This route does not take {' or '.join(misplaced)}. Leave it out.")
         return values | self.fixed | request.path_params | ({self.file: body} if self.file else {})
-
-
-async def read_body(request: Request, limit: int) -> bytes:
-    body = bytearray()
-    try:
-        with anyio.fail_after(BODY_SECONDS):
-            async for chunk in request.stream():
-                body += chunk
-                if len(body) > limit:
-                    raise TooLarge(
-                        f"The body is larger than {limit:,} bytes, the most that this route takes."
-                    )
-    except (TimeoutError, ClientDisconnect):
-        raise InvalidInput(f"The whole body did not come within {BODY_SECONDS} s. Send it again.") from None
-    return bytes(body)
 
 
 def _json_object(body: bytes) -> dict[str, Any]:
