@@ -1,0 +1,1 @@
+"""The one way that Spikeline calls out over HTTP."""
