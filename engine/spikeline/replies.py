@@ -34,10 +34,12 @@ def that_fit(items: Sequence[Item], characters: int = LIST_CHARACTERS) -> list[I
     return list(items)
 
 
-def page_of(items: Sequence[Item], cursor: str | None) -> tuple[list[Item], str | None]:
+def page_of(
+    items: Sequence[Item], cursor: str | None, characters: int = LIST_CHARACTERS
+) -> tuple[list[Item], str | None]:
     """One reply's worth of a list that is cheap to make again, and the cursor of the rest."""
     start = max(0, decode_cursor(cursor, int)) if cursor else 0
-    page = that_fit(items[start:])
+    page = that_fit(items[start:], characters)
     end = start + len(page)
     return page, encode_cursor(end) if end < len(items) else None
 
