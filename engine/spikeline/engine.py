@@ -8,6 +8,7 @@ from spikeline.runtime.run import Runner
 from spikeline.runtime.supervisor import Supervisor
 from spikeline.secrets import Vault, remember
 from spikeline.settings import Settings
+from spikeline.sources.intake import Intake
 from spikeline.sources.operations import Sources
 from spikeline.store.database import Store
 from spikeline.tasks import background
@@ -24,6 +25,7 @@ class Engine:
         self.store = store or Store(settings)
         self.databases = Databases(self.vault)
         self.sources = Sources(settings, self.store, self.vault, self.databases)
+        self.intake = Intake(self.store, self.vault, self.sources.connector_of, self.admin_token)
 
     async def query(self, query: Query) -> Answer:
         return await query_timeline(self.store, query)

@@ -17,6 +17,10 @@ class TooLarge(InvalidInput):
     """The input is past a stated limit."""
 
 
+class Unsupported(InvalidInput):
+    """The input is in a format or an encoding that is not read."""
+
+
 class NotFound(SpikelineError):
     """No source, sink, trigger or secret has that name."""
 

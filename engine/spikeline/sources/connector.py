@@ -1,9 +1,10 @@
 """What a connector has to do. It is one config model and one subclass of PullConnector or PushConnector."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, TypeVar
+from datetime import datetime
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from pydantic import ConfigDict
 
@@ -55,13 +56,23 @@ class Checked(Generic[Config]):
     warnings: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class Push:
+class Push(NamedTuple):
     body: bytes
-    """As it was sent: still compressed, since signatures cover that form."""
+    """Unpacked, if it was sent compressed."""
     headers: Mapping[str, str]
     """With names in lower case."""
     path: str
+    arrival: datetime
+
+
+class Delivery(NamedTuple):
+    """What a push holds."""
+
+    events: list[NewEvent]
+    rejected: Sequence[str] = ()
+    """A reason for each record that is left out, where the protocol can accept the rest."""
+    identity: str | None = None
+    """The whole push is dropped if one with this identity has been stored."""
 
 
 class Connector(ABC, Generic[Config]):
@@ -111,6 +122,21 @@ class PullConnector(Connector[Config]):
 class PushConnector(Connector[Config]):
     """Is sent events, in any process."""
 
-    @abstractmethod
     def push_path(self) -> str:
         """Where senders post, on the HTTP port."""
+        return f"/ingest/{self.context.name}"
+
+    def takes(self, path: str) -> bool:
+        return path == self.push_path()
+
+    def signature(self, headers: Mapping[str, str]) -> str | None:
+        """What the push offers in place of a token, if the source accepts signatures."""
+        return None
+
+    async def has_signed(self, body: bytes, signature: str) -> bool:
+        """The body is as it was sent, compressed or not."""
+        return False
+
+    @abstractmethod
+    def read(self, push: Push) -> Delivery:
+        """Refuses a body that is not in its format. It may run in a thread."""

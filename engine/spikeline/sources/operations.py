@@ -17,6 +17,7 @@ from spikeline.secrets import Vault, explain, references
 from spikeline.settings import Settings
 from spikeline.sources.connector import Checked, Connector, Context, Discovery, PullConnector, PushConnector
 from spikeline.sources.feed import Feed
+from spikeline.sources.intake import tokens
 from spikeline.sources.models import (
     Declaration,
     Sample,
@@ -59,6 +60,10 @@ class Sources:
         async with self.store.control() as connection:
             shown = await preview(connection, await _unsaved(connection, trial.connector, checked), events)
         sample = that_fit([cut_to(event, LIST_CHARACTERS // 2) for event in shown], LIST_CHARACTERS * 3 // 4)
+        if isinstance(connector, PushConnector) and not events:
+            checked.warnings.append(
+                "The config is valid. To see events, give an example body as its `sample`."
+            )
         return Sample(sample=sample, warnings=checked.warnings)
 
     async def prepare(self, declaration: Declaration, *, by_person: bool) -> Draft:
@@ -182,6 +187,7 @@ class Sources:
                 await jobs.remove(connection, source.id)
             else:
                 await jobs.retire(connection, source.id)
+                await tokens.revoke(connection, source.id)
         warnings = await self.connector_of(source).remove(source)
         async with self.store.control() as connection:
             await segments.drop_discarded(connection)

@@ -2,6 +2,7 @@
 
 from spikeline.postgres import Connection
 from spikeline.runtime.health import read_health
+from spikeline.sources.intake.refusals import read_refusals
 from spikeline.sources.models import SourceStatus
 from spikeline.store.jobs import Job
 
@@ -16,6 +17,7 @@ async def read_statuses(
         "SELECT source_id, last_seq - removed AS events FROM spikeline.logs WHERE source_id = ANY($1)", ids
     )
     events = {log["source_id"]: log["events"] for log in logs}
+    refusals = await read_refusals(connection, ids)
     return [
         SourceStatus(
             name=source.name,
@@ -27,7 +29,7 @@ async def read_statuses(
             retry_in_seconds=health.retry_in_seconds,
             poll=source.spec["poll"],
             **({"config": source.spec["config"], **health.detail} if in_full else {}),
-        )
+        ).model_copy(update=refusals.get(source.id) if health.state == "ok" else None)
         for source in sources
         if (health := healths.get(source.id))
     ]

@@ -70,7 +70,7 @@ class Append:
 
     async def write(self, events: Sequence[NewEvent]) -> list[NewEvent]:
         """Stores the events that are not repeats, and returns them."""
-        fresh = await self._without_repeats(events)
+        fresh = await self.without_repeats(events)
         if fresh:
             width = len(STORED_FIELDS)
             await self.connection.copy_records_to_table(
@@ -101,7 +101,8 @@ class Append:
         segment = await segments.open_for_append(self.connection, self.source.id, last_seq, retention)
         return segments.table_of(segment)
 
-    async def _without_repeats(self, events: Sequence[NewEvent]) -> list[NewEvent]:
+    async def without_repeats(self, events: Sequence[NewEvent]) -> list[NewEvent]:
+        """The events that are new. From this commit on, they count as seen."""
         identities = [event.identity and xxh3_128_digest(event.identity.encode()) for event in events]
         if not any(identities):
             return list(events)

@@ -13,6 +13,7 @@ from spikeline.engine import Engine
 from spikeline_server.mcp_server import SpikelineServer
 from spikeline_server.web.api import api_routes
 from spikeline_server.web.guards import AdminOnly, SameSite
+from spikeline_server.web.ingest import Ingest
 from spikeline_server.web.responses import json_response
 from spikeline_server.web.secret_link import secret_link_route
 
@@ -34,7 +35,7 @@ async def open_app(engine: Engine, *, lives_with_client: bool) -> AsyncIterator[
     ]
     async with mcp.session_manager.run():
         routes = [*self_guarded, Mount("", AdminOnly(Router(for_admins), engine))]
-        yield SameSite(Router(routes), engine.settings)
+        yield SameSite(Ingest(Router(routes), engine.intake), engine.settings)
 
 
 async def _alive(_: Request) -> Response:

@@ -8,6 +8,7 @@ import msgspec
 from starlette.responses import Response
 
 from spikeline import errors
+from spikeline.catalog.models import InvalidCatalog
 from spikeline.secrets import explain
 
 logger = logging.getLogger(__name__)
@@ -15,6 +16,7 @@ logger = logging.getLogger(__name__)
 # A subclass stands before its base.
 _STATUSES = {
     errors.TooLarge: 413,
+    errors.Unsupported: 415,
     errors.Unauthorized: 401,
     errors.NotFound: 404,
     errors.Conflict: 409,
@@ -37,4 +39,9 @@ def error_response(error: Exception) -> Response:
         headers["WWW-Authenticate"] = "Bearer"
     elif status == 500:
         logger.error("A request failed unexpectedly", exc_info=error)
-    return json_response({"error": explain(error)}, status, headers)
+    return json_response(failure_json(error), status, headers)
+
+
+def failure_json(error: Exception) -> dict[str, Any]:
+    faults = {"faults": [fault.as_json() for fault in error.faults]} if isinstance(error, InvalidCatalog) else {}
+    return {"error": explain(error), **faults}

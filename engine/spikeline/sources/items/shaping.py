@@ -44,7 +44,7 @@ class Shaper:
         self._type = item.event_type or default_type
         self._needs_time = item.event_time_field is not None
         self._sets_type = item.event_type is not None
-        self._sets_severity = bool(options.severity_field or options.severity_map)
+        self._sets_severity = options.severity_field is not None
         parts = options.template_parts()
         key_field = self._label.read_field if self._label else None
         times = [item.event_time_field] if item.event_time_field else TIME_FIELDS

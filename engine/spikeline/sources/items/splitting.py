@@ -63,6 +63,10 @@ def storable(body: bytes) -> bytes:
             raise InvalidInput(f"The body is not UTF-8 at {_place(body, error.start)}. Send UTF-8.") from None
     if len(body) > MAX_NESTING:
         _check_nesting(body)
+    return repaired(body)
+
+
+def repaired(body: bytes) -> bytes:
     if b"\\" in body and _SUSPECT.search(body):
         return _UNSTORABLE.sub(lambda found: REPLACEMENT.encode() if found[1] else found[0], body)
     return body

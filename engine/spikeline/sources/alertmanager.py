@@ -1,0 +1,112 @@
+"""Alertmanager's notifications: one event when an alert fires, and one when it resolves."""
+
+from datetime import datetime
+from functools import cached_property
+from typing import Literal
+
+import msgspec
+from pydantic import ConfigDict, Field
+
+from spikeline.errors import InvalidInput
+from spikeline.labels import FieldName, Label
+from spikeline.severity import SEVERITY_WORDS, Severity
+from spikeline.sources.connector import Checked, Delivery, Discovery, Push, PushConnector
+from spikeline.sources.items import Shaper, split_items
+from spikeline.sources.items.instants import read_instant
+from spikeline.sources.items.samples import SampleOptions
+from spikeline.store.log import NewEvent
+from spikeline.times import now
+
+USUAL_LABELS = ("alertname", "service", "job", "instance", "namespace")
+# The labels that name something that other sources also speak of, the best first.
+ENTITY_LABELS = ("tenant_id", "tenant", "service", "app", "job", "instance")
+
+Status = Literal["firing", "resolved"]
+
+
+class AlertmanagerOptions(SampleOptions):
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    keyed_by: FieldName = Field("alertname", alias="key_label")
+    """The alert's label that gives the event's key, such as `service`."""
+
+    def implied_labels(self) -> list[Label]:
+        names = dict.fromkeys([self.keyed_by, *USUAL_LABELS])
+        own = [Label(name=name, field=f"labels.{name}", primary=name == self.keyed_by) for name in names]
+        return own if "status" in names else [*own, Label(name="status")]
+
+
+class _Notification(msgspec.Struct):
+    alerts: list[msgspec.Raw]
+    status: Status = "firing"
+
+
+class _Alert(msgspec.Struct, rename="camel"):
+    labels: dict[str, str]
+    annotations: dict[str, str] | None = None
+    status: Status | None = None
+    starts_at: str | None = None
+    ends_at: str | None = None
+
+
+class AlertmanagerConnector(PushConnector[AlertmanagerOptions]):
+    summary = "Alertmanager's or Grafana's alert webhook: key_label"
+    config_model = AlertmanagerOptions
+
+    async def discover(self, cursor: str | None) -> Discovery:
+        alerts = [msgspec.json.decode(event.payload, type=_Alert) for event in await self.sample(100)]
+        shared = [name for name in ENTITY_LABELS if alerts and all(name in alert.labels for alert in alerts)]
+        if shared and "keyed_by" not in self.config.model_fields_set:
+            reason = f"Every alert has '{shared[0]}', which names what it is about."
+            proposed = self.config.proposed({"key_label": shared[0]})
+            return Discovery(proposed_config=proposed, reasons={"key_label": reason})
+        return Discovery(proposed_config=self.config.proposed({}))
+
+    async def check(self) -> Checked[AlertmanagerOptions]:
+        return Checked(self.config)
+
+    async def sample(self, limit: int) -> list[NewEvent]:
+        body = self.config.sample_body()
+        return [] if body is None else self.read(Push(body, {}, self.push_path(), now())).events[:limit]
+
+    def read(self, push: Push) -> Delivery:
+        try:
+            notifications = [msgspec.json.decode(item, type=_Notification) for item in split_items(push.body)]
+            return Delivery(
+                [
+                    self._event(str(alert, "utf-8"), notification.status, push.arrival)
+                    for notification in notifications
+                    for alert in notification.alerts
+                ]
+            )
+        except msgspec.ValidationError as error:
+            raise InvalidInput(f"The body is not an Alertmanager notification: {error}.") from None
+
+    def _event(self, item: str, group_status: Status, arrival: datetime) -> NewEvent:
+        alert = msgspec.json.decode(item, type=_Alert)
+        status = alert.status or group_status
+        if alert.status is None:
+            item = f'{item[:-1]},"status":"{status}"}}'
+        notes = alert.annotations or {}
+        gist = notes.get("summary") or notes.get("description") or notes.get("message")
+        event = self._shaper.event(
+            item,
+            arrival,
+            time=read_instant(alert.starts_at if status == "firing" else alert.ends_at),
+            severity=self._severity(alert.labels.get("severity", ""))
+            if status == "firing"
+            else Severity.INFO,
+            text=f"Alert {alert.labels.get('alertname', 'with no name')} {status}"
+            + (f": {gist}" if gist else ""),
+        )
+        # Annotations often quote the current value, so they are no part of an alert's identity.
+        identity = f"alert {status} {alert.starts_at} {sorted(alert.labels.items())}"
+        # An alert reports errors that are counted elsewhere, so it adds none however severe it is.
+        return event._replace(identity=identity, errors=event.errors or 0)
+
+    def _severity(self, label: str) -> int:
+        return SEVERITY_WORDS.get(self.config.severity_map.get(label, label.lower()), Severity.WARNING)
+
+    @cached_property
+    def _shaper(self) -> Shaper:
+        return Shaper(self.config, self.context.name, default_type="alert")

@@ -1,0 +1,105 @@
+"""Takes in the bodies of pushes, within a bound on the memory that they hold together."""
+
+import zlib
+from collections.abc import Awaitable, Callable, Mapping
+
+import anyio
+
+from spikeline.errors import Backpressure, InvalidInput, TooLarge, Unsupported
+from spikeline.sources.items import MAX_BODY_BYTES
+
+MAX_BYTES_IN_FLIGHT = 4 * MAX_BODY_BYTES
+UPLOAD_SECONDS = 60
+MAX_GZIP_MEMBERS = 1000
+
+ReadChunk = Callable[[], Awaitable[tuple[bytes, bool]]]
+"""Gives the next piece of a body, and whether more follow."""
+
+_GZIP_MAGIC = b"\x1f\x8b"
+_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
+_TOO_LARGE = f"The body is larger than {MAX_BODY_BYTES >> 20} MiB, as sent or unpacked. Send less at a time."
+
+
+class Room:
+    """The bytes of the pushes that have not been answered yet."""
+
+    def __init__(self) -> None:
+        self.used = 0
+
+
+class Upload:
+    """One push's body, and its share of the room until `release`."""
+
+    __slots__ = ("_body", "_held", "_read_chunk", "_room", "has_failed")
+
+    def __init__(self, room: Room, read_chunk: ReadChunk, headers: Mapping[str, str]) -> None:
+        declared = headers.get("content-length", "")
+        if declared.isdecimal() and int(declared[:20]) > MAX_BODY_BYTES:
+            raise TooLarge(_TOO_LARGE)
+        self._room, self._read_chunk = room, read_chunk
+        self._held = 0
+        self._body: bytes | None = None
+        self.has_failed = False
+        """Whether reading broke off, so that the body cannot be had any more."""
+
+    async def body(self) -> bytes:
+        """As it was sent. Nothing is read before the first call."""
+        if self._body is None:
+            self.has_failed = True
+            chunk, more = await self._read_chunk()
+            self.hold(len(chunk))
+            self._body = await self._with_rest(chunk) if more else chunk
+            self.has_failed = False
+        return self._body
+
+    def hold(self, size: int) -> None:
+        """Raises its share to this size."""
+        if size > MAX_BODY_BYTES:
+            raise TooLarge(_TOO_LARGE)
+        if (more := size - self._held) > 0:
+            if self._room.used + more > MAX_BYTES_IN_FLIGHT:
+                raise Backpressure("Too much is waiting to be stored. Send it again shortly.", retry_after=1)
+            self._room.used += more
+            self._held = size
+
+    def release(self) -> None:
+        self._room.used -= self._held
+
+    async def _with_rest(self, first: bytes) -> bytes:
+        chunks, more = [first], True
+        with anyio.move_on_after(UPLOAD_SECONDS):
+            while more:
+                chunk, more = await self._read_chunk()
+                self.hold(self._held + len(chunk))
+                chunks.append(chunk)
+            return b"".join(chunks)
+        raise InvalidInput(f"The body took more than {UPLOAD_SECONDS} s to arrive. Send less at a time.")
+
+
+def is_packed(body: bytes, headers: Mapping[str, str]) -> bool:
+    encoding = headers.get("content-encoding", "").strip().lower()
+    if encoding in ("", "identity"):
+        return body.startswith(_GZIP_MAGIC)
+    if encoding in ("gzip", "x-gzip", "deflate"):
+        return True
+    raise Unsupported("That Content-Encoding is not read. Send the body plain, or as gzip or deflate.")
+
+
+def unpack(packed: bytes) -> bytes:
+    """Stops at the limit, however much more the body would give."""
+    members, room = [], MAX_BODY_BYTES
+    while packed:
+        if len(members) == MAX_GZIP_MEMBERS:
+            raise TooLarge(f"The body has more than {MAX_GZIP_MEMBERS:,} gzip members. Compress it as one.")
+        stream = zlib.decompressobj(_GZIP_OR_ZLIB)
+        try:
+            members.append(stream.decompress(packed, room + 1))
+        except zlib.error as error:
+            raise InvalidInput(f"The body is not valid gzip ({error}). Check Content-Encoding.") from None
+        room -= len(members[-1])
+        if room < 0:
+            raise TooLarge(_TOO_LARGE)
+        if not stream.eof:
+            raise InvalidInput("The compressed body ends too early. Send it again.")
+        packed = stream.unused_data
+    return b"".join(members)

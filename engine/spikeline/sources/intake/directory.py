@@ -1,0 +1,63 @@
+"""The sources that take pushes, as this process last read them."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+from spikeline.sources.connector import Connector, PushConnector
+from spikeline.sources.intake import tokens
+from spikeline.sources.intake.commits import commit
+from spikeline.store import jobs
+from spikeline.store.database import Store
+from spikeline.store.jobs import Job
+from spikeline.writer.grouping import GroupCommit
+
+ConnectorOf = Callable[[Job], Connector[Any]]
+
+
+class Inlet:
+    """One revision of one source."""
+
+    def __init__(self, store: Store, source: Job, connector_of: ConnectorOf) -> None:
+        self.source = source
+        self.commits = GroupCommit(partial(commit, store, source))
+        self._connector_of = connector_of
+
+    @cached_property
+    def connector(self) -> PushConnector[Any]:
+        connector = self._connector_of(self.source)
+        assert isinstance(connector, PushConnector)
+        return connector
+
+
+class Directory:
+    """It may be out of date. A commit finds that out by itself, and a refusal has to be checked with `refresh`."""
+
+    def __init__(self, store: Store, connector_of: ConnectorOf) -> None:
+        self.by_name: dict[str, Inlet] = {}
+        self.by_token: dict[bytes, Inlet] = {}
+        self.edition = 0
+        """Rises whenever a reading finds something changed."""
+        self._store, self._connector_of = store, connector_of
+        self._readings = GroupCommit(self._read)
+
+    async def refresh(self) -> None:
+        """Callers share readings, so a flood of wrong tokens takes one connection at most."""
+        await self._readings.submit(None)
+
+    async def _read(self, callers: list[None]) -> list[None]:
+        async with self._store.writing() as connection:
+            sources = await jobs.all_of(connection, "source")
+            # Read second: a token that is revoked by now belongs to a revision that can no longer commit.
+            owners = await tokens.owners(connection)
+        by_id = {source.id: self._inlet(source) for source in sources if not source.spec["poll"]}
+        by_name = {inlet.source.name: inlet for inlet in by_id.values()}
+        by_token = {token: by_id[owner] for token, owner in owners.items() if owner in by_id}
+        if (by_name, by_token) != (self.by_name, self.by_token):
+            self.by_name, self.by_token = by_name, by_token
+            self.edition += 1
+        return callers
+
+    def _inlet(self, source: Job) -> Inlet:
+        known = self.by_name.get(source.name)
+        return known if known and known.source == source else Inlet(self._store, source, self._connector_of)

@@ -1,0 +1,128 @@
+"""A push from its credentials to its commit."""
+
+import hmac
+from collections.abc import Awaitable, Callable, Mapping
+
+import anyio
+from xxhash import xxh3_128_hexdigest
+
+from spikeline.errors import InvalidInput, NotFound, SpikelineError, Unauthorized, Unavailable, suggest
+from spikeline.secrets import Vault
+from spikeline.sources.connector import Push
+from spikeline.sources.intake import tokens
+from spikeline.sources.intake.bodies import ReadChunk, Room, Upload, is_packed, unpack
+from spikeline.sources.intake.commits import Receipt
+from spikeline.sources.intake.directory import ConnectorOf, Directory, Inlet
+from spikeline.sources.intake.refusals import Refusals
+from spikeline.store.database import Store
+from spikeline.store.log import Superseded
+from spikeline.times import now
+
+# Larger bodies are read in a thread, which is slower but lets other requests through.
+INLINE_BYTES = 1 << 20
+ROW_BYTES = 50
+"""What storing an event costs beyond its payload."""
+PAUSED_RETRY_SECONDS = 10
+
+_WHO_ARE_YOU = (
+    "The token or signature is missing or wrong. Send the source's token as `Authorization: Bearer`. "
+    "`spikeline token SOURCE` prints it."
+)
+
+
+class Intake:
+    def __init__(
+        self, store: Store, vault: Vault, connector_of: ConnectorOf, admin_token: Callable[[], Awaitable[str]]
+    ) -> None:
+        self._store, self._vault, self._admin_token = store, vault, admin_token
+        self._directory = Directory(store, connector_of)
+        self._refusals = Refusals(store)
+        self._room = Room()
+        self._thread = anyio.CapacityLimiter(1)
+
+    async def token(self, source_name: str) -> str:
+        """A source's ingest token. It is for a person's eyes, and never an agent's."""
+        return await tokens.issue(self._store, self._vault, source_name)
+
+    async def receive(
+        self, source_name: str | None, path: str, headers: Mapping[str, str], read_chunk: ReadChunk
+    ) -> Receipt:
+        """Returns once the push is committed. Without a name, the token picks the source."""
+        upload = Upload(self._room, read_chunk, headers)
+        try:
+            while True:
+                edition = self._directory.edition
+                inlet = self._directory.by_name.get(source_name or "")
+                try:
+                    inlet = await self._admit(source_name, path, headers, upload)
+                    return await self._deliver(inlet, path, headers, upload)
+                except Exception as error:
+                    if _may_be_outdated(error) and not upload.has_failed:
+                        await self._directory.refresh()
+                        if self._directory.edition != edition:
+                            continue
+                    if inlet and not inlet.source.paused:
+                        await self._refusals.record(inlet.source, error)
+                    raise
+        finally:
+            upload.release()
+
+    async def _admit(self, name: str | None, path: str, headers: Mapping[str, str], upload: Upload) -> Inlet:
+        """A stranger gets the same answer whether or not the source exists."""
+        inlet = self._directory.by_name.get(name or "")
+        trusted = False
+        if token := tokens.presented_token(headers):
+            owner = self._directory.by_token.get(tokens.hash_of(token))
+            if owner and (name is None or owner is inlet):
+                inlet, trusted = owner, True
+            elif hmac.compare_digest(token.encode(), (await self._admin_token()).encode()):
+                inlet, trusted = inlet or self._only_choice(name, path), True
+        # A wrong signature is refused beside a good token too: the body is not what was signed.
+        if inlet and (signature := inlet.connector.signature(headers)):
+            trusted = await inlet.connector.has_signed(await upload.body(), signature)
+        if not (inlet and trusted):
+            raise Unauthorized(_WHO_ARE_YOU)
+        return inlet
+
+    def _only_choice(self, name: str | None, path: str) -> Inlet:
+        """The source that an admin means, where no source has the name or none was given."""
+        inlets = self._directory.by_name
+        if name is not None:
+            raise NotFound(f"No source of that name takes pushes. {suggest(name, inlets)}")
+        takers = [inlet for inlet in inlets.values() if inlet.connector.takes(path)]
+        if not takers:
+            raise NotFound("No source takes this path. Create one with the otlp connector.")
+        if len(takers) > 1:
+            raise InvalidInput("Name the source in the X-Spikeline-Source header, or send its own token.")
+        return takers[0]
+
+    async def _deliver(self, inlet: Inlet, path: str, headers: Mapping[str, str], upload: Upload) -> Receipt:
+        connector = inlet.connector
+        if not connector.takes(path):
+            raise InvalidInput(f"The source '{inlet.source.name}' takes pushes at {connector.push_path()}.")
+        if inlet.source.paused:
+            raise _Paused(f"The source '{inlet.source.name}' is paused.", retry_after=PAUSED_RETRY_SECONDS)
+        body = await upload.body()
+        if is_packed(body, headers):
+            body = await anyio.to_thread.run_sync(unpack, body, limiter=self._thread)
+            upload.hold(len(body))
+        push = Push(body, headers, path, now())
+        if len(body) <= INLINE_BYTES:
+            delivery = connector.read(push)
+        else:
+            delivery = await anyio.to_thread.run_sync(connector.read, push, limiter=self._thread)
+        if key := headers.get("idempotency-key") or headers.get("x-github-delivery"):
+            # With the body in it, a key that is used again for something else loses nothing.
+            delivery = delivery._replace(identity=f"push {key} {xxh3_128_hexdigest(body)}")
+        return await inlet.commits.submit(delivery, len(body) + len(delivery.events) * ROW_BYTES)
+
+
+class _Paused(Unavailable):
+    pass
+
+
+def _may_be_outdated(error: Exception) -> bool:
+    """Whether the push might pass under declarations newer than the ones that this process has."""
+    if isinstance(error, Unavailable):
+        return isinstance(error, Superseded | _Paused)
+    return isinstance(error, SpikelineError)

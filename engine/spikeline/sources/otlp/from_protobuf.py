@@ -1,0 +1,54 @@
+"""Reads OTLP's binary encoding."""
+
+from base64 import b64encode
+from collections.abc import Iterable
+from typing import Any
+
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
+from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
+from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
+
+from spikeline.errors import InvalidInput
+from spikeline.sources.otlp.encoding import Encoding, Message, double
+
+# On the wire, each is the same as its signal's export request.
+_REQUESTS: dict[str, Message] = {"logs": LogsData, "spans": TracesData, "metrics": MetricsData}
+
+
+def _decode(signal: str, body: bytes) -> Message:
+    try:
+        return _REQUESTS[signal].FromString(body)
+    except DecodeError as error:
+        raise InvalidInput(
+            f"The body is not OTLP {signal} in protobuf ({error}). Check Content-Type."
+        ) from None
+
+
+def _value(value: Message) -> Any:
+    match value.WhichOneof("value"):
+        case "string_value":
+            return value.string_value
+        case "int_value":
+            return value.int_value
+        case "double_value":
+            return double(value.double_value)
+        case "bool_value":
+            return value.bool_value
+        case "array_value":
+            return [_value(member) for member in value.array_value.values]
+        case "kvlist_value":
+            return _attributes(value.kvlist_value.values)
+        case "bytes_value":
+            return b64encode(value.bytes_value).decode()
+    return None
+
+
+def _attributes(pairs: Iterable[Message]) -> dict[str, Any]:
+    # Nearly all are strings or integers, and trying those is faster than asking which kind it is.
+    return {
+        pair.key: (value := pair.value).string_value or value.int_value or _value(value) for pair in pairs
+    }
+
+
+ENCODING = Encoding(_decode, _value, _attributes, bytes.hex, lambda message, name: message.HasField(name))

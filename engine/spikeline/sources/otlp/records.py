@@ -1,0 +1,145 @@
+"""The payloads of logs and spans."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from spikeline.severity import SEVERITY_WORDS, Severity
+from spikeline.sources.items.levels import OPENTELEMETRY
+from spikeline.sources.otlp.encoding import Encoding, Message
+
+Record = tuple[datetime, int, str, dict[str, Any]]
+"""An event's time, severity, text and payload."""
+
+INFO, ERROR = int(Severity.INFO), int(Severity.ERROR)
+
+
+def enum_names(prefix: str, *names: str) -> dict[int | str, str]:
+    """The names of an enum's values, by their number and by their name in protobuf."""
+    return {key: name for number, name in enumerate(names) for key in (number, f"{prefix}_{name.upper()}")}
+
+
+_SPAN_KINDS = enum_names("SPAN_KIND", "unspecified", "internal", "server", "client", "producer", "consumer")
+_STATUS_CODES = enum_names("STATUS_CODE", "unset", "ok", "error")
+_SEVERITY_NUMBERS: dict[int | str, int] = {
+    key: number
+    for number, severity in OPENTELEMETRY.items()
+    for key in (
+        number,
+        f"SEVERITY_NUMBER_{severity.name.removesuffix('ING')}{number - severity + 1}".removesuffix("1"),
+    )
+}
+# All zeros is how "none" is written.
+_NO_TRACE, _NO_SPAN = "0" * 32, "0" * 16
+
+
+@dataclass
+class Reading:
+    """What the records of one request share."""
+
+    encoding: Encoding
+    arrival: datetime
+    severity_map: Mapping[str, str]
+    rejected: list[str] = field(default_factory=list)
+
+    def instant(self, nanoseconds: int) -> datetime:
+        return datetime.fromtimestamp(nanoseconds // 1000 / 1e6, UTC) if nanoseconds else self.arrival
+
+    def ids(self, message: Message) -> tuple[str | None, str | None]:
+        """The trace's id and the span's, where they are valid."""
+        trace, span = self.encoding.hex(message.trace_id), self.encoding.hex(message.span_id)
+        return (
+            trace if len(trace) == 32 and trace != _NO_TRACE else None,
+            span if len(span) == 16 and span != _NO_SPAN else None,
+        )
+
+
+def logs(scope: Message, reading: Reading) -> Iterator[Record]:
+    value_of, attributes_of, mapping = (
+        reading.encoding.value,
+        reading.encoding.attributes,
+        reading.severity_map,
+    )
+    for log in scope.log_records:
+        time = reading.instant(log.time_unix_nano or log.observed_time_unix_nano)
+        number, word = _SEVERITY_NUMBERS.get(log.severity_number, 0), log.severity_text
+        body = log.body.string_value or value_of(log.body)
+        payload = {
+            "timestamp": time,
+            "severity_number": number,
+            "severity_text": word,
+            "body": body,
+            "attributes": attributes_of(log.attributes),
+        }
+        if log.trace_id:
+            payload["trace_id"], payload["span_id"] = reading.ids(log)
+        if event_name := log.event_name:
+            payload["event_name"] = event_name
+        if number and word not in mapping:
+            severity = number - (number - 1) % 4
+        else:
+            severity = SEVERITY_WORDS.get(mapping.get(word) or word.strip().lower(), INFO)
+        yield time, severity, body if type(body) is str else _structured_text(event_name, body), payload
+
+
+def _structured_text(event_name: str, body: Any) -> str:
+    if isinstance(body, dict) and isinstance(message := body.get("message") or body.get("msg"), str):
+        return message
+    return event_name if body is None else f"{event_name} {msgspec.json.encode(body).decode()}".lstrip()
+
+
+def spans(scope: Message, reading: Reading) -> Iterator[Record]:
+    attributes_of, hex_of = reading.encoding.attributes, reading.encoding.hex
+    for span in scope.spans:
+        trace_id, span_id = reading.ids(span)
+        if not (trace_id and span_id):
+            reading.rejected.append("A span needs a trace id of 16 bytes and a span id of 8, not all zero.")
+            continue
+        start, end, status, text = span.start_time_unix_nano, span.end_time_unix_nano, span.status, span.name
+        time, code = reading.instant(start or end), _STATUS_CODES.get(status.code, "unset")
+        payload = {
+            "timestamp": time,
+            "duration_ms": (end - start) / 1e6 if start and end else None,
+            "trace_id": trace_id,
+            "span_id": span_id,
+            "parent_span_id": hex_of(span.parent_span_id) or None,
+            "name": text,
+            "kind": _SPAN_KINDS.get(span.kind, "unspecified"),
+            "status": code,
+            "attributes": attributes_of(span.attributes),
+        }
+        if message := status.message:
+            payload["status_message"] = message
+        if trace_state := span.trace_state:
+            payload["trace_state"] = trace_state
+        if events := span.events:
+            payload["events"] = [
+                {
+                    "timestamp": reading.instant(event.time_unix_nano),
+                    "name": event.name,
+                    "attributes": attributes_of(event.attributes),
+                }
+                for event in events
+            ]
+        if links := span.links:
+            payload["links"] = [
+                {
+                    "trace_id": hex_of(link.trace_id),
+                    "span_id": hex_of(link.span_id),
+                    "attributes": attributes_of(link.attributes),
+                }
+                for link in links
+            ]
+        if code == "error":
+            yield time, ERROR, _failure_text(payload), payload
+        else:
+            yield time, INFO, text, payload
+
+
+def _failure_text(span: dict[str, Any]) -> str:
+    exceptions = (event["attributes"].get("exception.message") for event in span.get("events", ()))
+    cause = span.get("status_message") or next(filter(None, exceptions), None)
+    return f"{span['name']} failed: {cause}" if cause else f"{span['name']} failed"

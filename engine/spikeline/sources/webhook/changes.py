@@ -1,0 +1,39 @@
+"""Row changes: `{"insert": row}`, `{"update": row}` and `{"delete": row}`."""
+
+from datetime import datetime
+
+import msgspec
+
+from spikeline.errors import InvalidInput
+from spikeline.sources.items import Shaper
+from spikeline.store.log import NewEvent
+
+# In the order that they apply when one item holds several.
+OPERATIONS = ("delete", "insert", "update")
+
+_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+def rows_of(items: list[str]) -> list[tuple[str, str]]:
+    """Each change as its operation and its row."""
+    changes = []
+    for number, item in enumerate(items, 1):
+        members = _members(item)
+        rows = [
+            (op, row) for op in OPERATIONS if op in members and (row := str(members[op], "utf-8")) != "null"
+        ]
+        if not rows or not all(row.startswith("{") for _, row in rows):
+            raise InvalidInput(
+                f'Item {number} is not a change. Send {{"insert": row}} or {{"delete": row}}, with an object for the row.'
+            )
+        changes += rows
+    return changes
+
+
+def events_of(items: list[str], shaper: Shaper, arrival: datetime) -> list[NewEvent]:
+    events = []
+    for op, row in rows_of(items):
+        event = shaper.event(row, arrival)
+        # Deleting a row is no repeat of inserting it, though both hold the same fields.
+        events.append(event._replace(op=op, version=-event.version if op == "delete" else event.version))
+    return events

@@ -1,0 +1,109 @@
+"""The webhook connector."""
+
+import hmac
+from base64 import b64encode
+from collections.abc import Mapping
+from functools import cached_property
+
+from spikeline.sources.connector import Checked, Delivery, Discovery, Push, PushConnector
+from spikeline.sources.items import Proposal, Shaper, propose, split_items
+from spikeline.sources.items.options import MAX_TYPE_CHARACTERS
+from spikeline.sources.webhook import changes, github, vector
+from spikeline.sources.webhook.options import WebhookOptions
+from spikeline.store.log import NewEvent
+from spikeline.times import now
+
+
+class WebhookConnector(PushConnector[WebhookOptions]):
+    summary = (
+        "JSON posted to a URL: sample (an example body), payload_key, id_field, event_time_field, event_type, "
+        "key_field, signature_scheme, signing_secret, format"
+    )
+    config_model = WebhookOptions
+
+    async def discover(self, cursor: str | None) -> Discovery:
+        body = self.config.sample_body()
+        advice = "Give an example of the body as `sample` in config, and options will be proposed from it."
+        proposal = Proposal(warnings=[advice]) if body is None else self._propose(body)
+        return Discovery(
+            proposed_config=self.config.proposed(proposal.options),
+            reasons=proposal.reasons,
+            warnings=proposal.warnings,
+        )
+
+    async def check(self) -> Checked[WebhookOptions]:
+        return Checked(self.config, self.config.shape())
+
+    async def sample(self, limit: int) -> list[NewEvent]:
+        body = self.config.sample_body()
+        return [] if body is None else self.read(Push(body, {}, self.push_path(), now())).events[:limit]
+
+    def signature(self, headers: Mapping[str, str]) -> str | None:
+        return self._signature_header and headers.get(self._signature_header)
+
+    async def has_signed(self, body: bytes, signature: str) -> bool:
+        assert self.config.signing_secret
+        key = await self.context.vault.reveal_local(self.config.signing_secret)
+        digest = hmac.digest(key.encode(), body, "sha256")
+        given = signature.strip().removeprefix("sha256=").encode()
+        as_hex = hmac.compare_digest(given.lower(), digest.hex().encode())
+        return as_hex | hmac.compare_digest(given, b64encode(digest))
+
+    def read(self, push: Push) -> Delivery:
+        items = split_items(github.json_of(push.body, push.headers), self.config.payload_key)
+        shaper, arrival = self._shaper, push.arrival
+        if self.config.format == "changes":
+            return Delivery(changes.events_of(items, shaper, arrival))
+        if self.config.format == "vector":
+            return Delivery([vector.event_of(item, shaper, arrival) for item in items])
+        if kind := push.headers.get(github.EVENT_HEADER, "")[:MAX_TYPE_CHARACTERS]:
+            summaries = [(item, *github.summarize(kind, item)) for item in items]
+            return Delivery(
+                [
+                    shaper.event(item, arrival, type=kind, text=text, severity=level)
+                    for item, text, level in summaries
+                ]
+            )
+        return Delivery(shaper.events(items, arrival))
+
+    @cached_property
+    def _signature_header(self) -> str | None:
+        return self.config.signed_in()
+
+    @cached_property
+    def _shaper(self) -> Shaper:
+        if self.config.format == "changes":
+            # A row can return to an earlier state, so only its last change can be repeated.
+            return Shaper(self.config, self.context.name, polled=True, default_type="row")
+        return Shaper(self.config, self.context.name)
+
+    def _propose(self, body: bytes) -> Proposal:
+        items = split_items(body, self.config.payload_key)
+        if items and github.looks_like(items[0]):
+            return self._propose_for_github()
+        if self.config.format == "changes":
+            rows = [row for op, row in changes.rows_of(items) if op != "delete"]
+        elif self.config.format == "vector":
+            rows = [vector.unwrapped(item)[1] for item in items]
+        else:
+            return propose(body, self.config)
+        proposal = propose(
+            f"[{','.join(rows)}]".encode(), self.config.model_copy(update={"payload_key": None})
+        )
+        if self.config.format == "vector":
+            # The format itself says where these are, and for each type of event it is another field.
+            for option in ("event_type_field", "event_time_field"):
+                proposal.options.pop(option, None)
+                proposal.reasons.pop(option, None)
+        return proposal
+
+    def _propose_for_github(self) -> Proposal:
+        proposal = Proposal()
+        if self.config.signature_scheme != "github":
+            proposal.warnings.append(
+                "This is a GitHub delivery. Set signature_scheme to github, and signing_secret to the hook's secret."
+            )
+            if not (self.config.labels or self.config.key_field):
+                labels = [label.model_dump(exclude_defaults=True) for label in github.LABELS]
+                proposal.add("labels", labels, "GitHub's deliveries have these. The repository is the key.")
+        return proposal

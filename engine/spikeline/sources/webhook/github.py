@@ -1,0 +1,73 @@
+"""GitHub's deliveries, whose kind is in a header and whose point is buried in a large body."""
+
+from collections.abc import Mapping
+from urllib.parse import unquote_to_bytes
+
+from spikeline.labels import Label
+from spikeline.severity import Severity
+from spikeline.sources.items.fields import Fields
+
+EVENT_HEADER = "x-github-event"
+
+LABELS = [
+    Label(name="repository", field="repository.full_name", primary=True),
+    Label(name="action"),
+    Label(name="environment", field="deployment.environment"),
+]
+
+_OUTCOMES = (
+    "deployment_status.state",
+    *(f"{kind}.conclusion" for kind in ("workflow_run", "workflow_job", "check_run", "check_suite")),
+    "action",
+    "state",
+)
+# A summary has each of these parts that the delivery has a field for: the words before it, and the fields to try.
+_PARTS = (
+    (" ", _OUTCOMES),
+    (" in ", ("repository.full_name", "organization.login")),
+    (
+        ": ",
+        (
+            "deployment.ref",
+            "release.tag_name",
+            "ref",
+            "workflow_run.name",
+            "workflow_job.name",
+            "check_run.name",
+        ),
+    ),
+    (" to ", ("deployment.environment",)),
+    (", ", ("head_commit.message", "pull_request.title", "issue.title")),
+    (" by ", ("sender.login",)),
+)
+_FAILURES = ("failure", "error", "timed_out", "startup_failure")
+_LONGEST_PART = 120
+
+_fields = Fields(name for _, names in _PARTS for name in names)
+_readers = [(words, _fields.tuple_reader(names)) for words, names in _PARTS]
+
+
+def json_of(body: bytes, headers: Mapping[str, str]) -> bytes:
+    """GitHub's default is to send the JSON as a form's one field."""
+    if body.startswith(b"payload=") and "x-www-form-urlencoded" in headers.get("content-type", "").lower():
+        return unquote_to_bytes(body.removeprefix(b"payload=").partition(b"&")[0].replace(b"+", b" "))
+    return body
+
+
+def looks_like(item: str) -> bool:
+    row = _fields.decode(item)
+    return all(_fields.reader(name)(row) for name in ("repository.full_name", "sender.login"))
+
+
+def summarize(kind: str, item: str) -> tuple[str, int]:
+    """A line of text, and a severity. A failed run is a warning, since it is no error of the product's."""
+    row = _fields.decode(item)
+    values = [
+        next((value for value in read(row) if value and type(value) is str), "") for _, read in _readers
+    ]
+    parts = [
+        words + value.partition("\n")[0][:_LONGEST_PART]
+        for (words, _), value in zip(_readers, values, strict=True)
+        if value
+    ]
+    return kind + "".join(parts), Severity.WARNING if values[0] in _FAILURES else Severity.INFO
