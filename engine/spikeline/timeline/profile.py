@@ -22,6 +22,8 @@ class Column(BaseModel, defer_build=True):
     name: str
     type: str
     """As `format_type` spells it in the source's database."""
+    portable_type: str | None = None
+    """A built-in type for the same values, since another database lacks enums, domains and composites."""
 
 
 class Shape(BaseModel, defer_build=True):

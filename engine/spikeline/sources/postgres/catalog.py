@@ -1,0 +1,208 @@
+"""What the database's catalog says of its tables."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from spikeline.errors import InvalidInput, suggest
+from spikeline.postgres import Connection
+from spikeline.postgres.sql import identifier
+from spikeline.sources.postgres.credentials import looks_secret
+
+TIME_TYPES = ("timestamptz", "timestamp", "date")
+INTEGER_TYPES = ("int2", "int4", "int8")
+KINDS = {"r": "table", "p": "partitioned table", "v": "view", "m": "materialized view", "f": "foreign table"}
+
+# The system's own views are left out: pg_stats, for one, holds values of credential columns.
+_RELATIONS = """
+    pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname !~ '^(pg_|information_schema$|_timescaledb_)'
+"""
+_IS_READABLE = "has_schema_privilege(n.oid, 'USAGE') AND has_any_column_privilege(c.oid, 'SELECT')"
+_ESTIMATE = """
+    CASE WHEN c.relkind = 'p'
+         THEN (SELECT sum(greatest(part.reltuples, 0)) FROM pg_inherits JOIN pg_class part ON part.oid = inhrelid
+               WHERE inhparent = c.oid)
+         ELSE greatest(c.reltuples, 0) END::bigint
+"""
+_NAME_PART = r'"(?:[^"]|"")+"|[^".]+'
+
+# Domains and arrays are unwrapped, down to the type of a single value.
+_COLUMNS = """
+    WITH RECURSIVE unwrapped AS (
+        SELECT attnum, atttypid AS type, atttypmod AS modifier, false AS is_array, 0 AS depth
+        FROM pg_attribute WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped
+        UNION ALL
+        SELECT attnum, CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END,
+               greatest(modifier, typtypmod), is_array OR typtype <> 'd', depth + 1
+        FROM unwrapped JOIN pg_type ON oid = type WHERE typtype = 'd' OR (typcategory = 'A' AND typname ~ '^_')
+    )
+    SELECT DISTINCT ON (a.attnum) attname, format_type(atttypid, atttypmod),
+        CASE WHEN t.typtype = 'c' THEN 'record' WHEN typnamespace = 'pg_catalog'::regnamespace
+             AND typname !~ '^reg' THEN typname::text ELSE 'other' END,
+        format_type(type, modifier), typcategory::text, is_array, NOT attnotnull,
+        has_column_privilege(attrelid, a.attnum, 'SELECT'),
+        EXISTS (
+            SELECT FROM pg_index JOIN pg_class ON pg_class.oid = indexrelid JOIN pg_am ON pg_am.oid = relam
+            WHERE indrelid = $1 AND indkey[0] = a.attnum AND indisvalid AND indpred IS NULL AND amname = 'btree'
+        ),
+        (SELECT array_position((indkey::int2[])[0:indnkeyatts - 1], a.attnum)
+         FROM pg_index WHERE indrelid = $1 AND indisprimary),
+        CASE WHEN attidentity <> '' THEN 'nextval(identity)' ELSE coalesce(pg_get_expr(adbin, adrelid), '') END
+    FROM unwrapped JOIN pg_attribute a ON attrelid = $1 AND a.attnum = unwrapped.attnum
+    JOIN pg_type t ON t.oid = type LEFT JOIN pg_attrdef ON adrelid = $1 AND adnum = a.attnum
+    ORDER BY a.attnum, depth DESC
+"""
+
+
+@dataclass(frozen=True)
+class TableColumn:
+    name: str
+    type: str
+    base: str
+    """The built-in type of its values or elements, as pg_type names it. Else `record` or `other`."""
+    base_spelling: str
+    category: str
+    is_array: bool
+    nullable: bool
+    readable: bool
+    indexed: bool
+    key_place: int | None
+    default: str
+
+    @property
+    def sql(self) -> str:
+        """The column in a query, where its table is always called `t`."""
+        return f"t.{identifier(self.name)}"
+
+    @cached_property
+    def is_secret(self) -> bool:
+        return looks_secret(self.name, self.category)
+
+    @property
+    def is_time(self) -> bool:
+        return self.is_one_of(*TIME_TYPES)
+
+    @property
+    def is_serial(self) -> bool:
+        return self.default.startswith("nextval(")
+
+    @property
+    def is_stamped(self) -> bool:
+        """Whether its default is the database's clock."""
+        return bool(re.search(r"now\(\)|_timestamp|localtimestamp|current_date", self.default.lower()))
+
+    @property
+    def can_be_cursor(self) -> bool:
+        ordered = self.is_one_of(*TIME_TYPES, *INTEGER_TYPES, "numeric", "float4", "float8", "uuid", "pg_lsn")
+        return ordered or (self.category == "S" and not self.is_array)
+
+    @property
+    def portable_type(self) -> str:
+        """A type that holds the same values in any database."""
+        if self.base == "record":
+            return "jsonb"
+        return ("text" if self.base == "other" else self.base_spelling) + "[]" * self.is_array
+
+    def is_one_of(self, *bases: str) -> bool:
+        return self.base in bases and not self.is_array
+
+
+@dataclass(frozen=True)
+class Table:
+    oid: int
+    database: str
+    schema: str
+    name: str
+    kind: str
+    estimated_rows: int
+    columns: dict[str, TableColumn]
+
+    @property
+    def sql(self) -> str:
+        return identifier(self.schema, self.name)
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether its rows lie in this database, with indexes and write counters of their own."""
+        return self.kind not in ("view", "foreign table")
+
+    @property
+    def primary_key(self) -> list[TableColumn]:
+        keys = [column for column in self.columns.values() if column.key_place is not None]
+        return sorted(keys, key=lambda column: column.key_place or 0)
+
+    def open_columns(self) -> list[TableColumn]:
+        """Those that anyone may have read."""
+        return [column for column in self.columns.values() if column.readable and not column.is_secret]
+
+    def column_of(self, field: str) -> TableColumn | None:
+        """The column that holds a payload field, which dots may lead into."""
+        prefixes = [field[: dot.start()] for dot in re.finditer(r"\.", field)]
+        return next((self.columns[name] for name in (field, *prefixes) if name in self.columns), None)
+
+
+async def list_tables(connection: Connection) -> list[dict[str, Any]]:
+    """What the role can read, each by a name that `describe` takes. Partitions come by way of their parent."""
+    rows = await connection.fetch(
+        f"""
+        SELECT nspname, relname, relkind::text, pg_table_is_visible(c.oid), {_ESTIMATE}
+        FROM {_RELATIONS} AND NOT c.relispartition AND {_IS_READABLE} ORDER BY 4 DESC, 1, 2
+        """
+    )
+    return [
+        {
+            "name": _spelt(name) if is_visible else f"{_spelt(schema)}.{_spelt(name)}",
+            "schema": schema,
+            "kind": KINDS[kind],
+            **({"estimated_rows": estimate} if estimate else {}),
+        }
+        for schema, name, kind, is_visible, estimate in rows
+    ]
+
+
+async def describe(connection: Connection, name: str) -> Table:
+    """Finds a table by its exact name first, and only then as SQL would fold it."""
+    readings = _readings(name)
+    rows = await connection.fetch(
+        f"""
+        SELECT c.oid, current_database(), nspname, relname, relkind::text, {_ESTIMATE}, {_IS_READABLE},
+               pg_table_is_visible(c.oid) AS is_visible
+        FROM {_RELATIONS} AND relname = ANY($1::text[]::name[])
+        """,
+        [relation for _, relation in readings],
+    )
+    for schema, relation in readings:
+        found = [row for row in rows if row["relname"] == relation and schema in (None, row["nspname"])]
+        found = [row for row in found if row["is_visible"]] or found
+        if len(found) > 1:
+            choices = ", ".join(f"{row['nspname']}.{relation}" for row in found[:5])
+            raise InvalidInput(f"Several schemas have a table '{relation}'. Name one, such as {choices}.")
+        if found:
+            oid, database, namespace, _, kind, estimate, is_readable, _ = found[0]
+            if not is_readable:
+                raise InvalidInput(
+                    f"Permission denied for '{name}'. Have its owner run GRANT USAGE ON SCHEMA "
+                    f"{identifier(namespace)} and GRANT SELECT ON {identifier(namespace, relation)} to the role."
+                )
+            columns = {row[0]: TableColumn(*row) for row in await connection.fetch(_COLUMNS, oid)}
+            return Table(oid, database, namespace, relation, KINDS[kind], estimate or 0, columns)
+    known = [table["name"] for table in await list_tables(connection)]
+    raise InvalidInput(f"The table '{name}' does not exist. {suggest(name, known)}")
+
+
+def _readings(name: str) -> list[tuple[str | None, str]]:
+    readings: list[tuple[str | None, str]] = []
+    if parts := re.fullmatch(rf"(?:({_NAME_PART})\.)?({_NAME_PART})", name):
+        schema, relation = parts.groups()
+        for fold in (str, str.lower):
+            plain = [
+                p[1:-1].replace('""', '"') if p[:1] == '"' else fold(p) for p in (schema or "", relation)
+            ]
+            readings.append((plain[0] or None, plain[1]))
+    return [*readings, (None, name)]
+
+
+def _spelt(part: str) -> str:
+    return identifier(part) if re.search(r'[".]', part) else part

@@ -1,0 +1,112 @@
+"""Careful access to someone's production database: two connections, read-only, with time-outs."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+import anyio
+import asyncpg
+
+from spikeline.errors import InvalidInput, Unavailable
+from spikeline.postgres import Connection
+from spikeline.postgres.databases import Databases
+from spikeline.secrets import explain
+from spikeline.sources.postgres.config import PostgresConfig
+
+CHUNK_BYTES = 4_000_000
+LOCK_MILLISECONDS = 250
+STALL_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Lane:
+    """One connection, which all the sources on a database take in turn."""
+
+    application_name: str
+    statement_seconds: int
+
+
+# Long reads have a lane of their own, so that they never delay the polls of other tables.
+QUICK = Lane("spikeline", 5)
+BULK = Lane("spikeline bulk", 3600)
+
+# Every setting that changes how a value is spelt. They are local, because a pooler may share the session.
+_BEGIN = f"""
+    BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY;
+    SELECT pg_catalog.set_config('spikeline.usual_zone', pg_catalog.current_setting('TimeZone'), true),
+           pg_catalog.set_config('search_path', pg_catalog.rtrim(
+               pg_catalog.concat('pg_catalog, ', pg_catalog.current_setting('search_path')), ', '), true);
+    SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO, YMD'; SET LOCAL IntervalStyle = 'postgres';
+    SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = 'hex'; SET LOCAL jit = off;
+    SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL lock_timeout = {LOCK_MILLISECONDS};
+    SET LOCAL idle_in_transaction_session_timeout = '{STALL_SECONDS}s';
+"""
+
+
+@dataclass(frozen=True)
+class Database:
+    databases: Databases
+    config: PostgresConfig
+
+    @asynccontextmanager
+    async def reading(self, lane: Lane = QUICK) -> AsyncIterator[Connection]:
+        """A read-only transaction in which values have the same text whatever the server's defaults."""
+        async with self.databases.connection(
+            self.config.dsn,
+            self.config,
+            application_name=lane.application_name,
+            pool_size=1,
+            timeout=lane.statement_seconds + 30,
+        ) as connection:
+            await connection.execute(f"{_BEGIN} SET LOCAL statement_timeout = '{lane.statement_seconds}s'")
+            try:
+                yield connection
+            except asyncpg.LockNotAvailableError:
+                await connection.execute("ROLLBACK")
+                raise Unavailable(
+                    f"Another session holds a lock on '{self.config.table}'. It can be read once that ends."
+                ) from None
+            except asyncpg.SyntaxOrAccessError as error:
+                raise InvalidInput(f"'{self.config.table}' cannot be read: {explain(error)}.") from None
+            await connection.execute("COMMIT")
+
+    async def lines(self, query: str, lane: Lane) -> AsyncGenerator[list[bytes], None]:
+        """The query's rows as lines of COPY text, in lists that are bounded in rows and in bytes."""
+        send, receive = anyio.create_memory_object_stream[bytes]()
+        pieces: list[bytes] = []
+        size = 0
+
+        async def collect(piece: bytes) -> None:
+            nonlocal size
+            pieces.append(piece)
+            size += len(piece)
+            if size >= CHUNK_BYTES:
+                # A receiver that has stopped must not keep the transaction open.
+                with anyio.fail_after(STALL_SECONDS):
+                    await hand_over()
+
+        async def hand_over() -> None:
+            nonlocal size
+            data, size = b"".join(pieces), 0
+            pieces.clear()
+            await send.send(data)
+
+        async def copy() -> None:
+            with send:
+                async with self.reading(lane) as connection:
+                    await connection.copy_from_query(query, output=collect)
+                await hand_over()
+
+        # A plain task, because a generator cannot yield from inside a task group.
+        copying = asyncio.create_task(copy())
+        try:
+            async for data in receive:
+                lines = data.split(b"\n")[:-1]  # Postgres sends whole rows.
+                for start in range(0, len(lines), self.config.limit):
+                    yield lines[start : start + self.config.limit]
+            await copying
+        finally:
+            copying.cancel()
+            copying.add_done_callback(lambda task: task.cancelled() or task.exception())
+            receive.close()

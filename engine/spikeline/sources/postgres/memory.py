@@ -1,0 +1,182 @@
+"""The fingerprints of delivered rows that may be read again, at eight bytes a row.
+
+A fingerprint's high bits hash the row's cursor and key, and its low bits the row's content. Equal rows of a
+table with no key have equal fingerprints, so copies are counted.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from spikeline.sources.postgres.position import Mark
+
+Prints = NDArray[np.uint64]
+
+KEYED_CONTENT_BITS = 24
+KEYLESS_CONTENT_BITS = 48
+SMALL_BLOCK = 1_000
+
+_PREFIX = "rows "
+
+
+@dataclass(eq=False)
+class Block:
+    """Rows that were delivered together. It is stored as one memo."""
+
+    number: int
+    mark: Mark | None
+    """No row in it lies above this. None for strays: rows whose cursor is NULL or above `top`."""
+    layout: str
+    """Stands for the columns and types that the content was hashed from."""
+    prints: Prints
+    """Sorted."""
+
+
+class Memory:
+    def __init__(self, memos: Mapping[str, bytes], content_bits: int) -> None:
+        self.content_bits = content_bits
+        self.layout = ""
+        blocks = [_decode(data) for name, data in memos.items() if name.startswith(_PREFIX)]
+        self.blocks = sorted(blocks, key=lambda block: block.number)
+        self._last_number = max((block.number for block in blocks), default=0)
+        self._changed: set[Block] = set()
+
+    def __len__(self) -> int:
+        return sum(len(block.prints) for block in self.blocks)
+
+    def add(self, prints: Prints, mark: Mark | None) -> None:
+        if not len(prints):
+            return
+        last = self.blocks[-1] if self.blocks else None
+        if last and len(last.prints) < SMALL_BLOCK and last.layout == self.layout and last.mark and mark:
+            last.mark = max(last.mark, mark)
+            self.replace(last, np.sort(np.concatenate([last.prints, prints])))
+        else:
+            self._append(np.sort(prints), mark, self.layout)
+
+    def replace(self, block: Block, prints: Prints) -> None:
+        block.prints = prints
+        self._changed.add(block)
+        if not len(prints):
+            self.blocks.remove(block)
+
+    def move(self, block: Block, prints: Prints, mark: Mark) -> None:
+        """Takes some of a block's rows to a block of their own."""
+        self.replace(block, without(block.prints, prints))
+        self._append(prints, mark, block.layout)
+
+    def forget(self, is_gone: Callable[[Block], bool]) -> None:
+        for block in list(filter(is_gone, self.blocks)):
+            self.replace(block, np.empty(0, np.uint64))
+
+    def loosen(self) -> None:
+        """Makes every row a stray, for when marks have lost their meaning."""
+        for block in self.blocks:
+            block.mark = None
+        self._changed.update(self.blocks)
+
+    def settle(self, below: Mark, keep: int) -> Mark | None:
+        """Forgets the lowest rows while more than `keep` remain. Returns the mark that it forgot up to."""
+        sizes: dict[Mark, int] = {}
+        for block in self.blocks:
+            if block.mark:
+                sizes[block.mark] = sizes.get(block.mark, 0) + len(block.prints)
+        remaining, gone = sum(sizes.values()), set()
+        for mark in sorted(sizes):
+            if mark >= below or remaining <= keep:
+                break
+            remaining -= sizes[mark]
+            gone.add(mark)
+        self.forget(lambda block: block.mark in gone)
+        return max(gone, default=None)
+
+    def take_changes(self) -> dict[str, bytes | None]:
+        """The memos to write since the last call, with None for those to delete."""
+        changed, self._changed = self._changed, set()
+        return {
+            f"{_PREFIX}{block.number}": _encode(block) if len(block.prints) else None for block in changed
+        }
+
+    def _append(self, prints: Prints, mark: Mark | None, layout: str) -> None:
+        self._last_number += 1
+        self.blocks.append(Block(self._last_number, mark, layout, prints))
+        self._changed.add(self.blocks[-1])
+
+
+class Sieve:
+    """Tells new rows from remembered ones during one read, in which a remembered row is met at most once."""
+
+    def __init__(self, memory: Memory, blocks: list[Block], mark: Mark | None) -> None:
+        self._memory = memory
+        self._mark = mark
+        self._unmet = {block: block.prints for block in blocks}
+        self._added: list[Prints] = []
+
+    def sift(self, prints: Prints) -> NDArray[np.bool_]:
+        """Says which of these rows are new, and remembers them."""
+        memory = self._memory
+        places = np.argsort(prints)
+        rehashed = []
+        for block, unmet in list(self._unmet.items()):
+            if not len(places):
+                break
+            # After a change of columns no content can be compared, so cursor and key alone decide.
+            shift = 0 if block.layout == memory.layout else memory.content_bits
+            is_met, indexes = _match(prints[places], unmet, shift)
+            if len(indexes):
+                self._unmet[block] = np.delete(unmet, indexes)
+                if shift:
+                    memory.replace(block, self._unmet[block])
+                    rehashed.append(places[is_met])
+                if len(indexes) == len(unmet):
+                    del self._unmet[block]
+                places = places[~is_met]
+        memory.add(prints[np.concatenate([places, *rehashed])], self._mark)
+        if self._unmet and len(places):
+            self._added.append(prints[places])
+        is_new = np.zeros(len(prints), np.bool_)
+        is_new[places] = True
+        return is_new
+
+    def forget_overwritten(self) -> None:
+        """Forgets the earlier content of rows that changed in place, so that a change back is news too."""
+        if not self._added or self._memory.content_bits != KEYED_CONTENT_BITS:
+            return
+        added = np.sort(np.concatenate(self._added))
+        for block, unmet in self._unmet.items():
+            is_old, _ = _match(unmet, added, KEYED_CONTENT_BITS)
+            if is_old.any():
+                self._unmet[block] = unmet[~is_old]
+                self._memory.replace(block, without(block.prints, unmet[is_old]))
+
+    def anchor_unmet(self, mark: Mark) -> None:
+        """After a read of all strays: those not met are deleted, or lie below the mark by now."""
+        for block, unmet in self._unmet.items():
+            if len(unmet):
+                self._memory.move(block, unmet, mark)
+
+
+def without(prints: Prints, removed: Prints) -> Prints:
+    return np.delete(prints, _match(removed, prints, 0)[1])
+
+
+def _match(wanted: Prints, among: Prints, shift: int) -> tuple[NDArray[np.bool_], NDArray[np.intp]]:
+    """Pairs equal items of two sorted arrays, one to one. Says which are paired, and where their pairs lie."""
+    if shift:
+        wanted, among = wanted >> np.uint64(shift), among >> np.uint64(shift)
+    copy_numbers = np.arange(len(wanted)) - np.searchsorted(wanted, wanted)
+    indexes = np.searchsorted(among, wanted) + copy_numbers
+    is_paired = (indexes < len(among)) & (among.take(indexes, mode="clip") == wanted)
+    return is_paired, indexes[is_paired]
+
+
+def _encode(block: Block) -> bytes:
+    return msgspec.msgpack.encode((block.number, block.mark, block.layout, block.prints.astype("<u8").data))
+
+
+def _decode(data: bytes) -> Block:
+    number, mark, layout, prints = msgspec.msgpack.decode(data, type=tuple[int, Mark | None, str, memoryview])
+    return Block(number, mark, layout, np.frombuffer(prints, "<u8").copy())

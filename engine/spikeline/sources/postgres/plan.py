@@ -1,0 +1,73 @@
+"""A config, resolved against the table as it is now."""
+
+from dataclasses import dataclass
+
+from spikeline.errors import InvalidInput, suggest
+from spikeline.sources.postgres.catalog import Table, TableColumn
+from spikeline.sources.postgres.config import PostgresConfig
+from spikeline.timeline.profile import Column, Shape
+
+
+@dataclass(frozen=True)
+class Plan:
+    table: Table
+    columns: list[TableColumn]
+    """All that is read. No query names any other column."""
+    keys: list[TableColumn]
+    cursor: TableColumn | None
+    time: TableColumn | None
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(
+            columns=[Column(name=c.name, type=c.type, portable_type=c.portable_type) for c in self.columns],
+            keys=[column.name for column in self.keys],
+            time_column=self.time.name if self.time else None,
+        )
+
+    @property
+    def withheld(self) -> list[str]:
+        """The credential-like columns that are not read."""
+        return [c.name for c in self.table.columns.values() if c.is_secret and c not in self.columns]
+
+
+def plan_for(config: PostgresConfig, table: Table) -> Plan:
+    """A credential-like column is read only if the config names it, which `named_columns` lets a caller vet."""
+    named = named_columns(config, table)
+    usual = {column.name for column in table.open_columns()}
+    keys = (
+        table.primary_key if all(key.name in usual or key.name in named for key in table.primary_key) else []
+    )
+    wanted = {*named, *(key.name for key in keys), *(() if config.columns else usual)}
+    cursor = table.columns[config.cursor_column] if config.cursor_column else None
+    if cursor and not cursor.can_be_cursor:
+        raise InvalidInput(
+            f"The column '{cursor.name}' is {cursor.type}, which cannot be a cursor. "
+            "Set cursor_column to a time, a number or an id that grows."
+        )
+    time = table.columns[config.time_column] if config.time_column else None
+    if time and not (time.is_time or time.is_one_of("int4", "int8", "numeric", "float8")):
+        raise InvalidInput(
+            f"The column '{time.name}' is {time.type}. Set time_column to a timestamp, a date or a Unix time."
+        )
+    columns = [column for column in table.columns.values() if column.name in wanted]
+    return Plan(table, columns, keys, cursor, time or (cursor if cursor and cursor.is_time else None))
+
+
+def named_columns(config: PostgresConfig, table: Table) -> dict[str, TableColumn]:
+    """Every column that an option names or reaches into."""
+    named = {}
+    for option, field in [*config.named_fields(), *(("columns", name) for name in config.columns)]:
+        is_whole_column = option in ("columns", "cursor_column", "time_column")
+        column = table.columns.get(field) if is_whole_column else table.column_of(field)
+        if column is None:
+            raise InvalidInput(
+                f"{option} names the column '{field}', which '{table.name}' does not have. "
+                f"{suggest(field, table.columns)}"
+            )
+        if not column.readable:
+            raise InvalidInput(
+                f"Permission denied for the column '{column.name}'. Grant SELECT on it, or take it out of {option}."
+            )
+        named[column.name] = column
+    return named

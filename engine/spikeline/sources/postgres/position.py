@@ -1,0 +1,70 @@
+"""How far a table has been read, and how far back a row may still appear."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+PREPARED = "prepared "
+
+
+class Mark(NamedTuple):
+    """A cursor value that reading has reached. Only Postgres compares values, so Python goes by `serial`."""
+
+    serial: int
+    value: str | None
+
+
+START = Mark(0, None)
+
+
+class Position(Struct):
+    origin: list[str]
+    """The database, schema, table and cursor column that all the rest is about."""
+    server: tuple[str, str]
+    """The reference to the address, and the identifier of the cluster that answered there."""
+    cursor_type: str
+    keys: list[str]
+    """The columns that remembered rows are known by."""
+    top: Mark = START
+    """Every row up to here that could be seen has been delivered."""
+    pending: Mark | None = None
+    """The end of a range that has been delivered in part."""
+    settled: Mark = START
+    """Rows up to here are forgotten, and never read again."""
+    owed: Mark | None = None
+    """Rows from here on have to be read again."""
+    floors: dict[str, Mark] = {}
+    """For each open transaction, the lowest value that it can have written."""
+    highest: str | None = None
+    lowest: str | None = None
+    first_row: str | None = None
+    storage: str | None = None
+    """These four are from the last poll. They show when the table has been emptied and filled again."""
+    warning: str | None = None
+
+    def owe(self, mark: Mark) -> None:
+        self.owed = min(self.owed or mark, mark)
+
+    def track(self, open_now: set[str]) -> None:
+        """Call it once a poll, before `top` moves.
+
+        A transaction that was not open at the last poll began after `top` was written, so it cannot write
+        below it. The same holds for those that came and went unseen.
+        """
+        # Preparing gives a transaction a new name, so it may be any of those known.
+        lowest = min([self.top, *self.floors.values()])
+        self.owe(min([self.top, *(floor for name, floor in self.floors.items() if name not in open_now)]))
+        self.floors = {
+            name: self.floors.get(name, lowest if name.startswith(PREPARED) else self.top)
+            for name in open_now
+        }
+
+    def low_water(self) -> Mark:
+        """No transaction can still add a row below this."""
+        return min([self.top, self.owed or self.top, *self.floors.values()])
+
+    def rewind(self, warning: str) -> None:
+        self.top = self.settled = START
+        self.pending = self.owed = None
+        self.floors = {}
+        self.warning = warning

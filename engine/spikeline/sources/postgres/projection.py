@@ -1,0 +1,24 @@
+"""What a reader makes of each row."""
+
+from dataclasses import dataclass
+
+CONTENT = 't."$content"'
+
+
+@dataclass(frozen=True)
+class Projection:
+    """SQL over a row source called `t`, which has the plan's columns."""
+
+    fields: str
+    """The select list. It may use CONTENT, which is worked out once a row."""
+    content: str
+    """A text that changes exactly when one of the row's values does."""
+    joins: str = ""
+    """Lateral joins that `content` needs."""
+
+    def over(self, rows: str, *first_fields: str) -> str:
+        """The query, given one for the rows."""
+        return (
+            f"SELECT {', '.join([*first_fields, self.fields])} FROM "
+            f'(SELECT t.*, {self.content} AS "$content" FROM ({rows}) AS t {self.joins} OFFSET 0) AS t'
+        )

@@ -1,0 +1,104 @@
+"""Which transactions may still commit a row behind those already read. Any role can ask."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from spikeline.postgres import Connection
+from spikeline.postgres.sql import text_array
+from spikeline.sources.postgres.catalog import Table, TableColumn
+from spikeline.sources.postgres.database import BULK, QUICK
+from spikeline.sources.postgres.position import PREPARED
+
+OVERLAP_SECONDS = 5
+
+_REPLAYED = "replayed before "
+
+# now() is fixed before a transaction has an id, so virtual ids count. Autovacuum has no user.
+_VIRTUAL = f"""
+    SELECT virtualxid FROM pg_locks LEFT JOIN pg_stat_activity AS session USING (pid)
+    WHERE locktype = 'virtualxid' AND virtualxid = virtualtransaction AND pid <> pg_backend_pid()
+      AND (session.pid IS NULL OR (datname = current_database() AND usesysid IS NOT NULL AND NOT (
+          usename = session_user AND application_name = ANY({text_array(lane.application_name for lane in (QUICK, BULK))})
+      )))
+"""
+
+
+@dataclass(frozen=True)
+class Writers:
+    """How cursor values come about, which decides what can be promised."""
+
+    on_standby: bool
+    has_update_trigger: bool
+    doubt: str | None
+    """Why a row may commit below the floors, if it may."""
+
+    @property
+    def guarantee(self) -> str:
+        if self.doubt:
+            return (
+                f"best effort: {self.doubt}. Reads overlap by {OVERLAP_SECONDS} s and recent rows are "
+                "reconciled, so a late row is stored once unless it lands behind all of those."
+            )
+        return (
+            "exact: each new or changed row that a poll can see is stored once, however late it commits, "
+            "as long as the database itself sets the cursor."
+        )
+
+    async def open_transactions(self, connection: Connection, known: Iterable[str]) -> set[str]:
+        """A name for each. Where they cannot all be seen, stand-ins hold the low-water mark back."""
+        if self.on_standby:
+            return await _being_replayed(connection, known)
+        names = {row[0] for row in await connection.fetch(_VIRTUAL)}
+        # Asked second, because a transaction is listed here before it gives up its virtual id.
+        prepared = await connection.fetch(
+            "SELECT transaction::text FROM pg_prepared_xacts WHERE database = current_database()"
+        )
+        return names | {PREPARED + row[0] for row in prepared}
+
+    def overlaps(self) -> set[str]:
+        """Two staggered stand-ins for transactions, so that one always reaches OVERLAP_SECONDS back."""
+        period = int(time.time() / OVERLAP_SECONDS)
+        return {f"overlap {period}", f"overlap {period + 1}"} if self.doubt else set()
+
+
+async def writers_of(connection: Connection, table: Table, cursor: TableColumn) -> Writers:
+    row = await connection.fetchrow(
+        """
+        SELECT pg_is_in_recovery(),
+            EXISTS (  -- 19 is ROW | BEFORE | UPDATE.
+                SELECT FROM pg_trigger JOIN pg_proc ON pg_proc.oid = tgfoid
+                WHERE tgrelid = $1 AND tgtype & 19 = 19 AND tgenabled <> 'D'
+                  AND strpos(lower(prosrc || encode(tgargs, 'escape')), lower($2)) > 0
+            ),
+            EXISTS (
+                SELECT FROM pg_sequence WHERE seqcache > 1 AND seqrelid IN (
+                    SELECT objid FROM pg_depend JOIN pg_attribute ON (attrelid, attnum) = (refobjid, refobjsubid)
+                    WHERE refobjid = $1 AND attname = $2
+                    UNION ALL
+                    SELECT refobjid FROM pg_depend JOIN pg_attrdef ON pg_attrdef.oid = objid
+                    JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum) WHERE adrelid = $1 AND attname = $2
+                )
+            )
+        """,
+        *(table.oid, cursor.name),
+    )
+    assert row is not None
+    on_standby, has_trigger, is_cached = row
+    doubt = None
+    if on_standby:
+        doubt = "this is a standby, which cannot see all the transactions that are open on its primary"
+    elif is_cached:
+        doubt = f"the sequence behind '{cursor.name}' caches values, so sessions use them out of order"
+    elif not (cursor.is_serial or cursor.is_stamped or has_trigger):
+        doubt = (
+            f"no default or trigger sets '{cursor.name}', so its values may come from outside the database"
+        )
+    return Writers(on_standby, has_trigger, doubt)
+
+
+async def _being_replayed(connection: Connection, known: Iterable[str]) -> set[str]:
+    """A standby knows only the range of ids that are still running. Each name stands for all below one id."""
+    oldest, upcoming, _ = (await connection.fetchval("SELECT txid_current_snapshot()::text")).split(":")
+    ends = {int(name.removeprefix(_REPLAYED)) for name in known if name.startswith(_REPLAYED)}
+    return {f"{_REPLAYED}{end}" for end in (*ends, int(upcoming)) if end > int(oldest)}

@@ -1,0 +1,85 @@
+import secrets
+from urllib.parse import urlsplit
+
+import asyncpg
+import pytest
+
+from tests.support.agent import eventually
+
+ORDERS = """
+    CREATE TABLE orders (
+        id serial PRIMARY KEY, tenant_id text DEFAULT 'acme', status text DEFAULT 'paid',
+        updated_at timestamptz DEFAULT now()
+    );
+    CREATE INDEX ON orders (updated_at);
+"""
+
+
+class Follower:
+    """One source, as a role that has only SELECT."""
+
+    def __init__(self, agent, dsn):
+        self.agent = agent
+        self.dsn = dsn
+
+    async def start(self, table="orders", name="orders", **config):
+        config = {"dsn": self.dsn, "table": table, **config}
+        return await self.agent.create_source(name=name, connector="postgres", config=config, poll="50ms")
+
+    async def update(self, **config):
+        return await self.agent.manage_source(action="update", name="orders", config=config)
+
+    async def discover(self, **config):
+        return await self.agent.discover_source(connector="postgres", config={"dsn": self.dsn, **config})
+
+    async def expect(self, count, name="orders"):
+        """Waits for this many events, and for further polls to add none."""
+        await self.agent.until_events(name, count)
+        await self.polls()
+        assert (await self.agent.source(name))["events"] == count
+
+    async def polls(self, count=3):
+        for _ in range(count):
+            await eventually(lambda before=self.looks: self.looks > before)
+
+    async def payloads(self, name="orders"):
+        return [event["payload"] for event in await self.agent.all_events(sources=[name], until="9999-12-31")]
+
+    async def error(self):
+        return (await eventually(lambda: self.agent.source("orders"), lambda s: s["last_error"]))[
+            "last_error"
+        ]
+
+
+@pytest.fixture
+async def reader_url(app, app_url):
+    role, password = f"reader_{secrets.token_hex(4)}", secrets.token_hex(8)
+    await app.execute(
+        f"CREATE ROLE {role} LOGIN PASSWORD '{password}'; ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO {role}"
+    )
+    parts = urlsplit(app_url)
+    return parts._replace(netloc=f"{role}:{password}@{parts.netloc.rpartition('@')[2]}").geturl()
+
+
+@pytest.fixture
+async def source(agent, app, reader_url, monkeypatch):
+    from spikeline.sources.feed import Feed
+
+    await app.execute(ORDERS)
+    follower = Follower(agent, reader_url)
+    follower.looks = 0
+    rest = Feed.rest
+
+    async def counted_rest(feed, **detail):
+        follower.looks += 1
+        await rest(feed, **detail)
+
+    monkeypatch.setattr(Feed, "rest", counted_rest)
+    return follower
+
+
+@pytest.fixture
+async def other(app_url):
+    connection = await asyncpg.connect(app_url)
+    yield connection
+    connection.terminate()

@@ -1,0 +1,243 @@
+"""Each row that a poll can see becomes one event."""
+
+import random
+
+import anyio
+import asyncpg
+import pytest
+
+from spikeline.sources.postgres import reader
+from tests.sources.postgres.conftest import ORDERS
+from tests.support.agent import ServerProcess, eventually
+from tests.support.pgbouncer import PgBouncer
+from tests.support.postgres import Postgres
+
+ONE = "INSERT INTO orders DEFAULT VALUES"
+
+
+def many(count, time="now()"):
+    return f"INSERT INTO orders (updated_at) SELECT {time} FROM generate_series(1, {count}) AS n"
+
+
+SPREAD = "now() - interval '1 day' + n * interval '1 s'"
+
+
+@pytest.fixture
+def forgetful(monkeypatch):
+    """Turns reconciling off, so that only the low-water mark can find a late row."""
+    monkeypatch.setattr(reader, "RECENT_ROWS", 0)
+    monkeypatch.setattr(
+        reader.Reader, "_rest_from_reconciling", lambda self, _: self._reconciling.rest(1e9, None)
+    )
+    monkeypatch.setattr(reader, "FIRST_WAIT_SECONDS", 0.05)
+
+
+@pytest.mark.parametrize("count", [1000, 6000])
+async def test_ties_beyond_the_limit_and_a_late_row_with_the_saved_timestamp(source, app, other, count):
+    await app.execute(many(count))
+    await source.start(limit=200)
+    await source.expect(count)
+    await other.execute("INSERT INTO orders (id, updated_at) SELECT -1, max(updated_at) FROM orders")
+    await other.close()
+    await source.expect(count + 1)
+    await app.execute("UPDATE orders SET updated_at = now()")
+    await source.expect(2 * count + 2)
+
+
+@pytest.mark.parametrize("cursor", ["id", "updated_at"])
+@pytest.mark.parametrize("opens_first", [False, True])
+async def test_a_row_commits_behind_rows_already_read(source, app, other, forgetful, cursor, opens_first):
+    if not opens_first:
+        await app.execute(ONE)
+        await source.start(cursor_column=cursor)
+        await source.expect(1)
+    await other.execute(f"BEGIN; {ONE}")
+    await app.execute(many(1500, "clock_timestamp()"))
+    await source.start(cursor_column=cursor)
+    await source.expect(1501 - opens_first)
+    await app.execute(ONE)
+    await source.expect(1502 - opens_first)
+    await other.execute("COMMIT")
+    await source.expect(1503 - opens_first)
+    assert (await source.agent.source("orders"))["guarantee"].startswith("exact")
+
+
+async def test_null_infinite_and_future_cursors_come_once_and_later_rows_still_come(source, app):
+    await app.execute(
+        "INSERT INTO orders (updated_at) VALUES (NULL), (NULL), ('infinity'), ('-infinity'), ('2999-01-01'), "
+        "(now() + interval '0.5 s')"
+    )
+    reply = await source.start()
+    assert any("NULL" in warning for warning in reply["warnings"])
+    await source.expect(6)
+    await app.execute(f"SELECT pg_sleep(0.5); COMMIT; {ONE}")
+    await source.expect(7)
+    events = await source.agent.all_events(until="9999-01-01")
+    assert sorted(event["payload"]["id"] for event in events if "mark" in event) == [1, 2, 3, 4]
+
+
+async def test_a_change_and_a_change_back_under_one_timestamp_are_both_news(source, app):
+    await app.execute(ONE)
+    await source.start()
+    for count, status in enumerate(["failed", "paid"], 1):
+        await source.expect(count)
+        await app.execute("UPDATE orders SET status = $1", status)
+    await source.expect(3)
+
+
+@pytest.mark.parametrize("table", ["logs", "shown"])
+async def test_equal_rows_with_no_key_are_counted(source, app, table):
+    insert = "INSERT INTO logs SELECT '2024-01-01', 'same' FROM generate_series(1, 3)"
+    await app.execute(
+        f"CREATE TABLE logs (at timestamp, message text); CREATE VIEW shown AS TABLE logs; {insert}"
+    )
+    await source.start(table, limit=2)
+    await source.expect(3)
+    await app.execute("ALTER TABLE logs ADD extra int DEFAULT 1")
+    await source.expect(3)
+    await app.execute(insert)
+    await source.expect(6)
+
+
+async def test_a_row_from_a_slow_application_clock_is_reconciled(source, app, other):
+    await app.execute(many(10, SPREAD))
+    await source.start()
+    await source.expect(10)
+    await other.execute(many(1, "now() - interval '2 days'"))
+    await other.close()
+    await source.expect(11)
+
+
+async def test_a_column_is_added_dropped_or_retyped(source, app):
+    await app.execute(many(3))
+    await source.start()
+    await source.expect(3)
+    await app.execute("ALTER TABLE orders ADD note text DEFAULT 'n', ADD api_key text DEFAULT 'k'")
+    await source.expect(3)
+    await app.execute(f"ALTER TABLE orders DROP status, ALTER id TYPE bigint; {ONE}")
+    await source.expect(4)
+    assert set((await source.payloads())[0]) == {"id", "tenant_id", "updated_at", "note"}
+    await app.execute("ALTER TABLE orders DROP updated_at")
+    assert "updated_at" in await source.error()
+
+
+@pytest.mark.parametrize("refill", [2, 2000])
+async def test_the_table_is_emptied_and_its_sequence_restarted(source, app, forgetful, refill):
+    await app.execute(many(1500))
+    await source.start(cursor_column="id", limit=1000)
+    await source.expect(1500)
+    await app.execute(f"TRUNCATE orders RESTART IDENTITY; {many(refill)}")
+    await source.expect(1500 + refill)
+    await eventually(
+        lambda: source.agent.source("orders"), lambda status: "emptied" in status.get("warning", "")
+    )
+
+
+async def test_deleting_the_newest_rows_and_rewriting_the_table_doubles_nothing(source, app, forgetful):
+    await app.execute(many(1500))
+    await source.start(cursor_column="id", limit=1000)
+    await source.expect(1500)
+    await app.execute("DELETE FROM orders WHERE id > 1400")
+    await app.execute("VACUUM FULL orders")
+    await app.execute(ONE)
+    await source.expect(1501)
+
+
+async def test_only_another_table_or_cursor_starts_a_source_afresh(source, app):
+    await app.execute(many(3))
+    await source.start()
+    await source.expect(3)
+    await source.update(labels=[{"name": "status", "primary": True}], text_template="{id}", columns="id")
+    await source.expect(3)
+    await source.update(cursor_column="id")
+    await source.expect(6)
+
+
+async def test_a_locked_table_holds_up_no_other(source, app, other):
+    await app.execute("CREATE TABLE free (id serial)")
+    await source.start()
+    await source.start("free", "free")
+    await other.execute("BEGIN; LOCK orders")
+    assert "lock" in await source.error()
+    await app.execute("INSERT INTO free DEFAULT VALUES")
+    await source.expect(1, "free")
+    sessions = (
+        "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND usename ~ '^reader'"
+    )
+    assert await app.fetchval(sessions) <= 2
+
+
+async def test_behind_pgbouncer(source, app, postgres):
+    await app.execute(many(500, SPREAD))
+    with PgBouncer(postgres) as pooler:
+        await source.start(dsn=pooler.url(source.dsn), limit=100)
+        await app.execute(ONE)
+        await source.expect(501)
+
+
+async def test_on_a_hot_standby(source, forgetful):
+    with Postgres() as primary:
+        primary.psql(primary.url(), f"{ORDERS} {ONE}")
+        with primary.standby() as standby:
+            await source.start(dsn=standby.url())
+            await source.expect(1)
+            slow = await asyncpg.connect(primary.url())
+            await slow.execute(f"BEGIN; {ONE}")
+            primary.psql(primary.url(), ONE)
+            await source.expect(2)
+            await slow.execute("COMMIT")
+            await slow.close()
+            await source.expect(3)
+            assert "standby" in (await source.agent.source("orders"))["guarantee"]
+
+
+@pytest.mark.parametrize("time", ["now()", SPREAD], ids=["tied", "spread"])
+async def test_kill_9_three_times_in_a_backfill(environment, app, app_url, store_url, time):
+    await app.execute(ORDERS + many(5000, time))
+    store = await asyncpg.connect(store_url)
+    async with ServerProcess(environment) as server:
+        async with server.agent() as agent:
+            config = {"dsn": app_url, "table": "orders", "limit": 10}
+            await agent.create_source(name="orders", connector="postgres", config=config)
+        for reached in (1, 1500, 3000):
+            await eventually(lambda n=reached: store.fetchval("SELECT last_seq >= $1 FROM spikeline.logs", n))
+            server.kill()
+            await store.execute("DELETE FROM spikeline.workers")  # Spares the wait for its lease to run out.
+            await server.start()
+        async with server.agent() as agent:
+            await agent.until_events("orders", 5000)
+    counts = await store.fetchrow("SELECT count(*), count(DISTINCT payload ->> 'id') FROM spikeline.events")
+    await store.close()
+    assert tuple(counts) == (5000, 5000)
+
+
+@pytest.mark.parametrize("cursor", ["id", "updated_at"])
+async def test_concurrent_writers_with_long_rolled_back_and_prepared_transactions(
+    source, app, app_url, forgetful, monkeypatch, cursor
+):
+    monkeypatch.setattr("spikeline.sources.postgres.memory.SMALL_BLOCK", 5)
+
+    async def write(seed):
+        chance, connection = random.Random(seed), await asyncpg.connect(app_url)
+        for _ in range(12):
+            await connection.execute("BEGIN")
+            for _ in range(chance.randint(1, 2)):
+                await anyio.sleep(chance.choice([0, 0, 0.01, 0.2]))
+                await connection.execute(many(chance.randint(1, 9)))
+            ending = chance.choice(["COMMIT", "COMMIT", "ROLLBACK", f"PREPARE TRANSACTION '{cursor}{seed}'"])
+            await connection.execute(ending)
+            if ending.startswith("PREPARE"):
+                await anyio.sleep(chance.choice([0, 0.3]))
+                await connection.execute(f"COMMIT PREPARED '{cursor}{seed}'")
+        await connection.close()
+
+    async with anyio.create_task_group() as tasks:
+        for seed in range(5):
+            tasks.start_soon(write, seed)
+        await source.start(cursor_column=cursor, limit=7)
+        for limit in (5, 9):  # Each restarts the reader from what it has committed.
+            await anyio.sleep(0.6)
+            await source.update(limit=limit)
+    committed = [row["id"] for row in await app.fetch("SELECT id FROM orders ORDER BY id")]
+    await source.expect(len(committed))
+    assert sorted(payload["id"] for payload in await source.payloads()) == committed
