@@ -40,7 +40,10 @@ class Settings(BaseSettings):
     @property
     def url(self) -> str:
         """Where a client reaches the HTTP port."""
-        if self.public_url:
-            return self.public_url.rstrip("/")
+        return self.public_url.rstrip("/") if self.public_url else self.local_url
+
+    @property
+    def local_url(self) -> str:
+        """Where this machine reaches it, past any proxy."""
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
         return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
