@@ -87,7 +87,8 @@ def is_packed(body: bytes, headers: Mapping[str, str]) -> bool:
 
 def unpack(packed: bytes) -> bytes:
     """Stops at the limit, however much more the body would give."""
-    members, room = [], MAX_BODY_BYTES
+    members: list[bytes] = []
+    room = MAX_BODY_BYTES
     while packed:
         if len(members) == MAX_GZIP_MEMBERS:
             raise TooLarge(f"The body has more than {MAX_GZIP_MEMBERS:,} gzip members. Compress it as one.")

@@ -82,10 +82,12 @@ def _propose_payload_key(proposal: Proposal, body: bytes) -> None:
         _PAGING.search(name.lower()) or any(path.partition(".")[0] == name for path in lists)
         for name in document
     )
-    best = _named(lists, _LISTS) or (sorted(lists, key=lambda name: -len(lists[name])) if only_paging else [])
-    if is_event or not best:
+    usual = _named(lists, _LISTS)
+    if is_event or not lists or not (usual or only_paging):
         return
-    key = best[0]
+    longest_first = sorted(lists, key=lambda name: -len(lists[name]))
+    ranked = [*usual, *(name for name in longest_first if not _PAGING.search(name.lower())), *longest_first]
+    key = next((name for name in ranked if lists[name] and "link" not in name), ranked[0])
     proposal.add("payload_key", key, f"'{key}' holds the list of items ({len(lists[key])} in the sample).")
     proposal.items = split_items(body, key)
     if others := [name for name in lists if name != key][:5]:

@@ -90,9 +90,9 @@ class OtlpConnector(PushConnector[OtlpOptions]):
         encoding: Encoding = resolve_name(name)
         reading = records.Reading(encoding, push.arrival, self.config.severity_map)
         events, size = [], 0
-        for event in self._events(SIGNALS[push.path], push.body, reading):
+        for event in self._events(push, reading):
             events.append(event)
-            size += len(event[5])
+            size += len(event.payload)
             if size > MAX_STORED_BYTES or len(events) > MAX_ITEMS:
                 raise TooLarge(
                     f"The request makes more than {MAX_ITEMS:,} events or {MAX_STORED_BYTES >> 20} MiB of them. "
@@ -100,11 +100,14 @@ class OtlpConnector(PushConnector[OtlpOptions]):
                 )
         return Delivery(events, reading.rejected)
 
-    def _events(self, signal: str, body: bytes, reading: records.Reading) -> Iterator[NewEvent]:
+    def _events(self, push: Push, reading: records.Reading) -> Iterator[NewEvent]:
+        signal = SIGNALS[push.path]
         type, read_records = _READERS[signal]
         attributes_of, shape, arrival = reading.encoding.attributes, self._shaper.event, reading.arrival
-        is_plain = self._is_plain
-        for resource in getattr(reading.encoding.decode(signal, body), f"resource_{signal}"):
+        # JSON is repaired before it is decoded, and only the spelling in REPLACEMENT has an event marked.
+        is_repaired = media_type(push.headers) == JSON and repaired(push.body) != push.body
+        is_plain = self._is_plain and not is_repaired
+        for resource in getattr(reading.encoding.decode(signal, push.body), f"resource_{signal}"):
             resource_attributes = attributes_of(resource.resource.attributes)
             for group in getattr(resource, f"scope_{signal}"):
                 scope: dict[str, Any] = {"name": group.scope.name, "version": group.scope.version}
@@ -116,11 +119,11 @@ class OtlpConnector(PushConnector[OtlpOptions]):
                     payload = _encode(fields).decode()[:-1] + ending
                     if "\\u" in payload:
                         payload, text = repaired(payload.encode()).decode(), text.replace("\0", "\ufffd")
-                    elif is_plain and "\ufffd" not in payload:
+                    elif is_plain:
                         yield NewEvent(time, severity, key, type, text, payload)
                         continue
-                    # JSON was repaired before it was decoded. This spelling has the event marked.
-                    payload = payload.replace("\ufffd", REPLACEMENT)
+                    if is_repaired:
+                        payload = payload.replace("\ufffd", REPLACEMENT)
                     yield shape(payload, arrival, time=time, severity=severity, type=type, text=text)
 
     @cached_property

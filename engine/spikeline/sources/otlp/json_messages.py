@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 Count = Annotated[int, Meta(ge=0)]
 Nanoseconds = Annotated[int, Meta(ge=0, le=2**63 - 1)]
@@ -10,7 +10,7 @@ Enum = int | str
 """The specification asks for the number, but protobuf's own JSON printer gives the name."""
 
 
-class Message(Struct, rename="camel", frozen=True, gc=False):
+class Message(Struct, rename="camel", gc=False):
     pass
 
 
@@ -26,7 +26,7 @@ class AnyValue(Message):
 
 class KeyValue(Message):
     key: str = ""
-    value: AnyValue = AnyValue()
+    value: AnyValue = field(default_factory=AnyValue)
 
 
 class ArrayValue(Message):
@@ -51,7 +51,7 @@ class LogRecord(Attributed):
     observed_time_unix_nano: Nanoseconds = 0
     severity_number: Enum = 0
     severity_text: str = ""
-    body: AnyValue = AnyValue()
+    body: AnyValue = field(default_factory=AnyValue)
     trace_id: str = ""
     span_id: str = ""
     event_name: str = ""
@@ -81,7 +81,7 @@ class Span(Link):
     end_time_unix_nano: Nanoseconds = 0
     events: tuple[SpanEvent, ...] = ()
     links: tuple[Link, ...] = ()
-    status: Status = Status()
+    status: Status = field(default_factory=Status)
 
 
 class Number(Message):
@@ -121,8 +121,8 @@ class Point(Number):
     scale: int = 0
     zero_count: Count = 0
     zero_threshold: float = 0.0
-    positive: Buckets = Buckets()
-    negative: Buckets = Buckets()
+    positive: Buckets = field(default_factory=Buckets)
+    negative: Buckets = field(default_factory=Buckets)
     quantile_values: tuple[Quantile, ...] = ()
 
 
@@ -144,14 +144,14 @@ class Metric(Message):
 
 
 class ScopeRecords(Message):
-    scope: Scope = Scope()
+    scope: Scope = field(default_factory=Scope)
     log_records: tuple[LogRecord, ...] = ()
     spans: tuple[Span, ...] = ()
     metrics: tuple[Metric, ...] = ()
 
 
 class ResourceRecords(Message):
-    resource: Attributed = Attributed()
+    resource: Attributed = field(default_factory=Attributed)
     scope_logs: tuple[ScopeRecords, ...] = ()
     scope_spans: tuple[ScopeRecords, ...] = ()
     scope_metrics: tuple[ScopeRecords, ...] = ()

@@ -24,7 +24,7 @@ def rows_of(items: list[str]) -> list[tuple[str, str]]:
         ]
         if not rows or not all(row.startswith("{") for _, row in rows):
             raise InvalidInput(
-                f'Item {number} is not a change. Send {{"insert": row}} or {{"delete": row}}, with an object for the row.'
+                f'Item {number} is not a change. Send {{"insert": row}} or {{"delete": row}} with an object.'
             )
         changes += rows
     return changes

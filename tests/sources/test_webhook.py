@@ -1,0 +1,159 @@
+import base64
+import gzip
+import hmac
+import json
+from urllib.parse import urlencode
+
+import pytest
+
+from tests.support.agent import ToolFailed
+
+SECRET = "a-signing-secret-for-tests"
+NO_TOKEN = {"Authorization": ""}
+
+
+async def create(agent, **config):
+    return await agent.create_source(name="hooks", connector="webhook", config=config)
+
+
+def signed(body, key=SECRET):
+    return hmac.digest(key.encode(), body, "sha256")
+
+
+async def test_objects_arrays_lines_and_gzip_are_stored_as_they_came(agent, http):
+    await create(agent, key_field="tenant")
+    lines = b'{"tenant": "b", "n": 1e999}\n{"tenant": "b", "n": 123456789012345678901234567890}\n'
+    await http.post("/ingest/hooks", json={"tenant": "a", "level": "error", "message": "x\0y"})
+    await http.post("/ingest/hooks", json=[{"tenant": 7}, "bare"])
+    reply = await http.post(
+        "/ingest/hooks", content=gzip.compress(lines), headers={"Content-Encoding": "gzip"}
+    )
+    assert reply.json() == {"accepted": 2, "duplicates": 0}
+    events = (await agent.all_events())[::-1]
+    assert [event["key"] for event in events] == ["a", "7", "hooks", "b", "b"]
+    assert (events[0]["severity"], events[0]["text"], "mark" in events[0]) == ("error", "x\ufffdy", True)
+    assert events[4]["payload"]["n"] == "123456789012345678901234567890"
+
+
+async def test_a_label_declared_later_reaches_old_events(agent, http):
+    await create(agent)
+    await http.post("/ingest/hooks", json=[{"a": {"plan": plan}} for plan in ("pro", "pro", "free")])
+    await agent.manage_source(
+        action="update", name="hooks", config={"labels": [{"name": "plan", "field": "a.plan"}]}
+    )
+    assert len(await agent.all_events(where={"plan": "pro"})) == 2
+
+
+async def test_a_resend_is_harmless_and_a_change_is_kept(agent, http):
+    await create(agent, id_field="id")
+
+    async def accepted(body, **headers):
+        return (await http.post("/ingest/hooks", json=body, headers=headers)).json()["accepted"]
+
+    batch = [{"id": 1, "state": "new"}, {"id": 1, "state": "paid"}, {"id": 1, "state": "paid"}]
+    assert [await accepted(batch), await accepted(batch)] == [2, 0]
+    key = {"Idempotency-Key": "k1"}
+    assert [await accepted(body, **key) for body in ([{}, {}], [{}, {}], [{"other": 1}])] == [2, 0, 1]
+    assert (await agent.source("hooks"))["events"] == 5
+
+
+async def test_a_signature_stands_in_for_a_token(agent, http):
+    reply = await create(
+        agent, signature_scheme="hmac_sha256", signing_secret=SECRET, signature_header="X-Sig"
+    )
+    assert SECRET not in json.dumps(reply)
+    body = gzip.compress(b'{"a": 1}')
+    for signature, status in {
+        signed(body).hex(): 200,
+        "sha256=" + signed(body).hex().upper(): 200,
+        base64.b64encode(signed(body)).decode(): 200,
+        signed(body, "another key").hex(): 401,
+        "": 401,
+    }.items():
+        reply = await http.post("/ingest/hooks", content=body, headers={**NO_TOKEN, "X-Sig": signature})
+        assert reply.status_code == status
+    assert (await agent.source("hooks"))["events"] == 3
+
+
+async def test_github_deliveries_in_both_forms(agent, http, public_data):
+    await create(agent, signature_scheme="github", signing_secret=SECRET)
+    files = sorted((public_data / "wire/github").glob("*.json"))
+    for number, file in enumerate(files):
+        body, kind = file.read_bytes(), "application/json"
+        if number % 2:
+            body, kind = urlencode({"payload": body}).encode(), "application/x-www-form-urlencoded"
+        headers = NO_TOKEN | {
+            "Content-Type": kind,
+            "X-GitHub-Event": file.name.partition(".")[0],
+            "X-GitHub-Delivery": file.name,
+            "X-Hub-Signature-256": "sha256=" + signed(body).hex(),
+        }
+        for accepted in (1, 0):
+            assert (await http.post("/ingest/hooks", content=body, headers=headers)).json()[
+                "accepted"
+            ] == accepted
+    events = (await agent.all_events())[::-1]
+    assert [event["type"] for event in events] == [file.name.partition(".")[0] for file in files]
+    assert [event["payload"] for event in events] == [json.loads(file.read_bytes()) for file in files]
+    assert events[1]["key"] == "Codertocat/Hello-World"
+    assert (
+        events[1]["text"]
+        == "deployment created in Codertocat/Hello-World: master to production by Codertocat"
+    )
+
+
+async def test_every_public_sample_gives_a_config_that_works(agent, public_data):
+    for number, file in enumerate(sorted((public_data / "wire").glob("[gs]*/*.json"))):
+        found = await agent.discover_source(
+            connector="webhook", config={"sample": json.loads(file.read_bytes())}
+        )
+        config = found["proposed_config"]
+        assert ("payload_key" in config) == (file.parent.name == "statuspage")
+        assert (await agent.test_source(connector="webhook", config=config))["sample"], file.name
+        created = await agent.create_source(name=f"s{number}", connector="webhook", config=config)
+        assert "sample" not in created["source"]["config"]
+
+
+async def test_discovery_without_a_sample_asks_for_one(agent):
+    found = await agent.discover_source(connector="webhook", config={"event_type": "deploy"})
+    assert found["proposed_config"] == {"event_type": "deploy"}
+    assert "sample" in found["warnings"][0]
+    with pytest.raises(ToolFailed, match="signing_secret"):
+        await create(agent, signature_scheme="github")
+
+
+async def test_a_row_can_be_inserted_deleted_and_inserted_again(agent, http):
+    await create(agent, format="changes", id_field="id")
+    row = {"id": 1, "name": "ann"}
+    await http.post("/ingest/hooks", json=[{op: row} for op in ("insert", "insert", "delete", "insert")])
+    refused = await http.post("/ingest/hooks", json=[{"insert": {"id": 2}}, row])
+    assert (refused.status_code, "Item 2" in refused.text) == (400, True)
+    events = await agent.all_events()
+    assert [(event["op"], event["payload"]) for event in events] == [
+        (op, row) for op in ("insert", "delete", "insert")
+    ]
+
+
+async def test_vector_logs_spans_and_six_kinds_of_metric(agent, http):
+    await create(agent, format="vector")
+    measures = {
+        "counter": {"value": 1.5},
+        "gauge": {"value": 2},
+        "set": {"values": ["a"]},
+        "distribution": {"samples": [{"value": 1.0, "rate": 2}], "statistic": "histogram"},
+        "aggregated_histogram": {"buckets": [{"upper_limit": 1.0, "count": 2}], "count": 2, "sum": 1.0},
+        "aggregated_summary": {"quantiles": [{"quantile": 0.5, "value": 1.0}], "count": 2, "sum": 1.0},
+    }
+    sent = [
+        {"name": "m", "namespace": "app", "kind": "absolute", kind: one} for kind, one in measures.items()
+    ]
+    sent += [{"message": "hi", "level": "warn"}, {"spans": [{"name": "GET /", "error": 1}]}]
+    await http.post("/ingest/hooks", json=[*sent, {"metric": sent[0]}])
+    events = (await agent.all_events())[::-1]
+    assert [event["payload"] for event in events] == [*sent, sent[0]]
+    assert [event["type"] for event in events[:6]] == ["metric"] * 6
+    assert [(event["type"], event["severity"], event["text"]) for event in events[6:]] == [
+        ("log", "warning", "hi"),
+        ("span", "error", "GET /"),
+        ("metric", "info", "app.m value=1.5"),
+    ]

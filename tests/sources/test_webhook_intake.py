@@ -1,0 +1,201 @@
+"""Credentials, limits and commits, which are the same for every source that is pushed to."""
+
+import asyncio
+import gzip
+import json
+from urllib.parse import urlsplit
+
+import httpx2
+import pytest
+from pydantic import SecretStr
+
+from spikeline.engine import open_engine
+from spikeline.sources.intake import bodies
+from spikeline.sources.items import MAX_BODY_BYTES
+from spikeline.writer import grouping
+from tests.support.agent import ADMIN_TOKEN, ServerProcess, admin_http, eventually, in_process, over_stdio
+from tests.support.proxy import Proxy
+
+
+@pytest.fixture
+async def hooks(agent):
+    return await agent.create_source(name="hooks", connector="webhook")
+
+
+async def status_with(http, token, name="hooks"):
+    reply = await http.post(f"/ingest/{name}", json={}, headers={"Authorization": f"Bearer {token}".strip()})
+    return reply.status_code
+
+
+async def test_an_ingest_token_writes_to_its_own_source_only(agent, http, hooks):
+    await agent.create_source(name="other", connector="webhook")
+    token = await agent.engine.intake.token("hooks")
+    assert token == await agent.engine.intake.token("hooks")
+    assert token not in json.dumps([hooks, await agent.source("hooks")])
+    assert hooks["source"]["token_command"] == "spikeline token hooks"
+    assert [await status_with(http, token, name) for name in ("hooks", "other", "absent")] == [200, 401, 401]
+    assert (await http.post("/ingest/hooks", json={}, auth=("anyone", token))).status_code == 200
+    assert (await http.post("/mcp", headers={"Authorization": f"Bearer {token}"})).status_code == 401
+
+
+async def test_only_an_admin_learns_which_sources_exist(http, hooks):
+    known, unknown = [
+        await http.post(f"/ingest/{name}", json={}, headers={"Authorization": ""})
+        for name in ("hooks", "hoks")
+    ]
+    assert (known.status_code, known.text) == (unknown.status_code, unknown.text) == (401, known.text)
+    reply = await http.post("/ingest/hoks", json={})
+    assert (reply.status_code, "'hooks'" in reply.text) == (404, True)
+
+
+async def test_another_machine_issues_tokens_and_changes_the_source(agent, http, hooks, settings, tmp_path):
+    assert await status_with(http, ADMIN_TOKEN) == 200
+    async with open_engine(settings.model_copy(update={"home": tmp_path / "far"}), run_jobs=False) as far:
+        token = await far.intake.token("hooks")
+        assert await status_with(http, token) == 200
+        await agent.manage_source(action="delete", name="hooks")
+        assert await status_with(http, token) == 401
+        await agent.create_source(name="hooks", connector="webhook", config={"event_type": "deploy"})
+        assert await status_with(http, await far.intake.token("hooks")) == 200
+        assert await status_with(http, token) == 401
+    assert [event["type"] for event in await agent.all_events()] == ["deploy", "event", "event"]
+
+
+async def test_an_update_or_a_pause_applies_to_the_very_next_push(agent, http, hooks):
+    for config in ({"payload_key": "rows"}, {"payload_key": "items"}):
+        await agent.manage_source(action="update", name="hooks", config=config)
+        assert (await http.post("/ingest/hooks", json={config["payload_key"]: [1, 2]})).json()[
+            "accepted"
+        ] == 2
+    await agent.manage_source(action="pause", name="hooks")
+    reply = await http.post("/ingest/hooks", json={"items": [1]})
+    assert (reply.status_code, reply.headers["Retry-After"]) == (503, "10")
+    await agent.manage_source(action="resume", name="hooks")
+    assert (await http.post("/ingest/hooks", json={"items": [1]})).json()["accepted"] == 1
+
+
+async def test_refused_pushes_show_in_the_status_until_one_is_stored(agent, http, hooks):
+    for _ in range(3):
+        reply = await http.post("/ingest/hooks", content=b'{"a": }')
+        assert (reply.status_code, "column 7" in reply.text) == (400, True)
+    source = await agent.source("hooks")
+    assert (source["state"], "column 7" in source["last_error"]) == ("error", True)
+    await http.post("/ingest/hooks", json={})
+    source = await agent.source("hooks")
+    assert (source["state"], source["last_error"], source["refused_pushes"]) == ("ok", None, 3)
+
+
+async def test_bodies_past_the_limits_are_refused_and_large_ones_are_not(agent, http, hooks):
+    async def endless():
+        for _ in range(MAX_BODY_BYTES // 2**20 + 1):
+            yield b" " * 2**20
+
+    for content, encoding, status in [
+        (b" " * (MAX_BODY_BYTES + 1), "", 413),
+        (endless(), "", 413),
+        (gzip.compress(b" " * 2**24) * 100, "gzip", 413),
+        (b"[" * 100_000, "", 413),
+        (gzip.compress(b"{}")[:-4], "gzip", 400),
+        (b"{}", "gzip", 400),
+        (b"{}", "br", 415),
+        (json.dumps([{"n": n, "pad": "x" * 50} for n in range(25_000)]).encode(), "", 200),
+    ]:
+        reply = await http.post("/ingest/hooks", content=content, headers={"Content-Encoding": encoding})
+        assert reply.status_code == status
+    assert (await agent.source("hooks"))["events"] == 25_000
+
+
+async def test_a_full_buffer_answers_429_until_a_sender_that_left_is_forgotten(
+    http, hooks, settings, monkeypatch
+):
+    monkeypatch.setattr(bodies, "MAX_BYTES_IN_FLIGHT", 1000)
+    assert await status_with(http, ADMIN_TOKEN) == 200
+    _, slow = await asyncio.open_connection("127.0.0.1", settings.port)
+    head = f"POST /ingest/hooks HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {ADMIN_TOKEN}\r\n"
+    slow.write(f"{head}Content-Length: 2000\r\n\r\n".encode() + b" " * 999)
+    reply = await eventually(
+        lambda: http.post("/ingest/hooks", json={}), lambda reply: reply.status_code == 429
+    )
+    assert reply.headers["Retry-After"] == "1"
+    slow.close()
+    await eventually(lambda: status_with(http, ADMIN_TOKEN), lambda status: status == 200)
+
+
+async def test_concurrent_pushes_share_commits_and_one_that_the_store_refuses_fails_alone(agent, http, hooks):
+    async def push(message):
+        async def read_chunk():
+            return json.dumps({"message": message}).encode(), False
+
+        headers = {"authorization": f"Bearer {ADMIN_TOKEN}"}
+        return await agent.engine.intake.receive("hooks", "/ingest/hooks", headers, read_chunk)
+
+    await push("first")
+    async with agent.engine.store.control() as store:
+        await store.execute("ALTER TABLE spikeline.events ADD CHECK (text <> 'poison')")
+    pushes = [asyncio.create_task(push("poison" if n == 20 else str(n))) for n in range(64)]
+    await asyncio.sleep(0)
+    await asyncio.sleep(0)
+    pushes[0].cancel()
+    outcomes = await asyncio.gather(*pushes, return_exceptions=True)
+    assert [n for n, outcome in enumerate(outcomes) if isinstance(outcome, BaseException)] == [0, 20]
+    assert {event["text"] for event in await agent.all_events()} >= {str(n) for n in range(1, 64) if n != 20}
+    async with agent.engine.store.control() as store:
+        assert await store.fetchval("SELECT count(*) FROM spikeline.batches") < 10
+
+
+@pytest.mark.parametrize("fault", ["stall", "outage"])
+async def test_a_store_fault_answers_503_and_the_resend_is_stored_once(
+    settings, store_url, monkeypatch, fault
+):
+    async with (
+        Proxy(urlsplit(store_url).port) as proxy,
+        in_process(settings.model_copy(update={"store": SecretStr(proxy.url(store_url))})) as agent,
+        admin_http(settings.url) as http,
+    ):
+        await agent.create_source(name="hooks", connector="webhook")
+        assert await status_with(http, ADMIN_TOKEN) == 200
+        with monkeypatch.context() as impatient:
+            impatient.setattr(grouping, "PATIENCE_SECONDS", 0.5)
+            if fault == "stall":
+                proxy.stall()
+            else:
+                proxy.refusing = True
+                proxy.cut()
+            replies = await asyncio.gather(*(http.post("/ingest/hooks", json={}) for _ in range(5)))
+        assert {(reply.status_code, "Retry-After" in reply.headers) for reply in replies} == {(503, True)}
+        proxy.refusing = False
+        proxy.resume()
+        await eventually(lambda: status_with(http, ADMIN_TOKEN), lambda status: status == 200)
+        assert (await agent.until_events("hooks", 2))["events"] == 2
+
+
+async def test_a_kill_loses_no_acknowledged_push_and_resends_double_none(environment):
+    acknowledged = []
+
+    async def send(http, numbers):
+        for number in numbers:
+            while number not in acknowledged:
+                try:
+                    headers = {"Idempotency-Key": str(number)}
+                    if (await http.post("/ingest/hooks", json={"n": number}, headers=headers)).is_success:
+                        acknowledged.append(number)
+                except httpx2.TransportError:
+                    await asyncio.sleep(0.05)
+
+    async with ServerProcess(environment) as server, admin_http(server.url) as http:
+        async with server.agent() as agent:
+            await agent.create_source(name="hooks", connector="webhook")
+        senders = asyncio.gather(*(send(http, range(first, 400, 8)) for first in range(8)))
+        await eventually(lambda: len(acknowledged) > 20)
+        server.kill()
+        await server.start()
+        await senders
+        async with server.agent() as agent:
+            assert sorted(event["payload"]["n"] for event in await agent.all_events()) == list(range(400))
+
+
+async def test_pushes_reach_the_server_that_a_desktop_client_started(environment, settings):
+    async with over_stdio(environment) as agent, admin_http(settings.url) as http:
+        created = await agent.create_source(name="hooks", connector="webhook")
+        assert (await http.post(created["source"]["ingest_url"], json={"message": "hi"})).is_success
+        assert [event["text"] for event in await agent.all_events()] == ["hi"]
