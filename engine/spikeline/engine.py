@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 
+from spikeline.analysis.investigation import Findings, Investigation
 from spikeline.postgres.databases import Databases
 from spikeline.runtime.run import Runner
 from spikeline.runtime.supervisor import Supervisor
@@ -14,6 +15,7 @@ from spikeline.store.database import Store
 from spikeline.tasks import background
 from spikeline.timeline.query import Answer, Query, query_timeline
 from spikeline.timeline.upkeep import Upkeep
+from spikeline.triggers.operations import Triggers
 
 
 class Engine:
@@ -26,9 +28,16 @@ class Engine:
         self.databases = Databases(self.vault)
         self.sources = Sources(settings, self.store, self.vault, self.databases)
         self.intake = Intake(self.store, self.vault, self.sources.connector_of, self.admin_token)
+        self.triggers = Triggers(self.store, self.vault, self.investigate)
 
     async def query(self, query: Query) -> Answer:
         return await query_timeline(self.store, query)
+
+    async def investigate(self, request: Investigation) -> Findings:
+        # It loads numpy, which start-up should not wait for.
+        from spikeline.analysis.inquiry import investigate
+
+        return await investigate(self.store, request)
 
     async def admin_token(self) -> str:
         given = self.settings.token
@@ -37,6 +46,7 @@ class Engine:
     def runners(self) -> dict[str, Runner]:
         return {
             "source": self.sources.run,
+            "trigger": self.triggers.run,
             "upkeep": Upkeep(self.store),
         }
 

@@ -3,7 +3,9 @@
 from spikeline_tools import (
     create_source,
     discover_source,
+    investigate_spike,
     manage_source,
+    manage_trigger,
     query_timeline,
     test_source,
 )
@@ -14,5 +16,7 @@ TOOLS: list[AnyTool] = [
     test_source.TOOL,
     create_source.TOOL,
     query_timeline.TOOL,
+    investigate_spike.TOOL,
     manage_source.TOOL,
+    manage_trigger.TOOL,
 ]

@@ -52,11 +52,12 @@ async def write_reports(connection: Connection, worker: str, reports: Mapping[in
     await connection.executemany(
         """
         INSERT INTO spikeline.health AS earlier
-        SELECT job_id, $3, $4, $5, now() + $6, CASE WHEN $7 THEN now() END, $8
+        SELECT job_id, $3, $4, $5, now() + $6, CASE WHEN $7 THEN now() END, $8, CASE WHEN $7 THEN now() END
         FROM spikeline.leases WHERE job_id = $1 AND worker = $2
         ON CONFLICT (job_id) DO UPDATE SET
             revision = $3, state = $4, last_error = $5, retry_at = excluded.retry_at,
             caught_up_at = coalesce(excluded.caught_up_at, earlier.caught_up_at),
+            first_caught_up_at = coalesce(earlier.first_caught_up_at, excluded.first_caught_up_at),
             detail = jsonb_strip_nulls(earlier.detail || $8)
         """,
         [

@@ -43,7 +43,9 @@ CREATE TABLE spikeline.health (
     last_error   text,
     retry_at     timestamptz,
     caught_up_at timestamptz,
-    detail       jsonb NOT NULL
+    detail       jsonb NOT NULL,
+    -- When a source's backfill ended.
+    first_caught_up_at timestamptz
 );
 
 INSERT INTO spikeline.jobs (kind, name, spec) VALUES ('upkeep', 'upkeep', '{}');

@@ -1,0 +1,1 @@
+"""Triggers: conditions over the timeline that tell a receiver, with the investigation attached."""

@@ -1,0 +1,180 @@
+"""Testing, declaring, managing and running triggers."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import anyio
+
+from spikeline.analysis.investigation import Findings, Investigation
+from spikeline.errors import InvalidInput, NotFound, suggest
+from spikeline.models import stored_form
+from spikeline.outbound.addresses import check_url, origin_of
+from spikeline.replies import page_of, that_fit
+from spikeline.runtime.health import first_report
+from spikeline.runtime.run import Run
+from spikeline.secrets import Vault, is_reference
+from spikeline.store import jobs
+from spikeline.store.database import Store
+from spikeline.store.jobs import Draft, Job
+from spikeline.tasks import Signal, task_group
+from spikeline.times import now
+from spikeline.triggers.config import TriggerConfig
+from spikeline.triggers.evaluation import Evaluation
+from spikeline.triggers.filtering import FIRINGS_SOURCE, watched_by
+from spikeline.triggers.firing import firings_source
+from spikeline.triggers.models import Firing, TriggerCommand, TriggerDeclaration, TriggerReply, TriggerStatus
+from spikeline.triggers.notices import bare_notice, notice_of
+from spikeline.triggers.spellings import usual_spelling
+from spikeline.triggers.status import read_firings, read_statuses
+from spikeline.triggers.watching import Watcher
+from spikeline.validation import validate
+
+EVALUATIONS_AT_ONCE = 2
+SHOWN_IN_A_TEST = 20
+
+
+@dataclass(frozen=True)
+class Triggers:
+    store: Store
+    vault: Vault
+    investigate: Callable[[Investigation], Awaitable[Findings]]
+    _turns: anyio.CapacityLimiter = field(default_factory=lambda: anyio.CapacityLimiter(EVALUATIONS_AT_ONCE))
+
+    async def prepare(
+        self, declaration: TriggerDeclaration, *, by_person: bool, pending: Sequence[Draft] = ()
+    ) -> Draft:
+        """Checks a declaration, which may name `pending` sources. Only the vault is changed."""
+        config = validate(TriggerConfig, declaration.config, under=("config",))
+        await self._require_sources(config.sources, pending)
+        warnings = []
+        for url in config.receivers.values():
+            if not is_reference(url):
+                origin_of(url.strip())  # Before the vault would keep it.
+            warnings += await check_url(await self.vault.reveal_address(url))
+        if not config.receivers:
+            warnings.append("It has no webhook_url or slack_webhook_url, so firings go on the timeline only.")
+        spec = {"config": stored_form(await self.vault.protect(config))}
+        return Draft("trigger", declaration.name, spec, inputs=config.sources or ["*"], warnings=warnings)
+
+    async def manage(self, command: TriggerCommand, *, by_person: bool) -> TriggerReply:
+        if command.action in ("list", "firings"):
+            return await self._listing(command)
+        if command.action == "test":
+            return await self._test(command, by_person)
+        if command.name is None:
+            raise InvalidInput(f"name is required for {command.action}.")
+        if command.action == "create":
+            declaration = TriggerDeclaration(name=command.name, config=command.config)
+            draft = await self.prepare(declaration, by_person=by_person)
+            return await self._started(await jobs.create(self.store, draft), draft.warnings)
+        async with self.store.control() as connection:
+            trigger = await jobs.get(connection, "trigger", command.name)
+        match command.action:
+            case "status":
+                return TriggerReply(trigger=await self._status(trigger))
+            case "update":
+                declaration = TriggerDeclaration(name=trigger.name, config=_changed(trigger, command.config))
+                draft = await self.prepare(declaration, by_person=by_person)
+                async with jobs.editing(self.store) as connection:
+                    trigger = await jobs.save(connection, draft)
+                return await self._started(trigger, draft.warnings)
+            case "pause" | "resume":
+                paused = command.action == "pause"
+                return await self._started(await jobs.set_paused(self.store, "trigger", trigger.name, paused))
+            case _:
+                return await self._delete(trigger)
+
+    async def run(self, run: Run) -> None:
+        from spikeline.triggers.outbox import Outbox  # It brings in the HTTP client.
+
+        config = TriggerConfig.model_validate(run.job.spec["config"])
+        for reference in config.receivers.values():
+            # A process that lacks the secret hands the trigger to one that has it.
+            await self.vault.reveal_address(reference)
+        # Adding it restarts the triggers that watch every source, so that is best done before any fires.
+        await firings_source(self.store)
+        outbox = Outbox(self.store, self.vault, run.job.id, Signal())
+        await outbox.keep_only(list(config.receivers))
+        async with task_group() as tasks:
+            tasks.start_soon(Watcher(self.store, run, config, self._turns, outbox.changed).watch)
+            tasks.start_soon(outbox.keep_investigating, self.investigate)
+            for receiver, reference in config.receivers.items():
+                tasks.start_soon(outbox.keep_delivering, receiver, reference)
+
+    async def _require_sources(self, patterns: list[str], pending: Sequence[Draft]) -> None:
+        async with self.store.control() as connection:
+            stored = await jobs.all_of(connection, "source", deleted_too=True)
+        names = {job.name for job in stored} | {draft.name for draft in pending if draft.kind == "source"}
+        if FIRINGS_SOURCE in patterns:
+            raise InvalidInput("A trigger cannot watch firings. Name the sources of the events themselves.")
+        for pattern in patterns:
+            # A wildcard may be meant for sources to come.
+            if "*" not in pattern and not any(jobs.matches(name, [pattern]) for name in names):
+                raise NotFound(f"There is no source named '{pattern}'. {suggest(pattern, names)}")
+
+    async def _listing(self, command: TriggerCommand) -> TriggerReply:
+        async with self.store.control() as connection:
+            triggers = await jobs.all_of(connection, "trigger")
+            if command.action == "list":
+                page, next_cursor = page_of(await read_statuses(connection, triggers), command.cursor)
+                return TriggerReply(triggers=page, next_cursor=next_cursor)
+            if command.name:
+                triggers = [await jobs.get(connection, "trigger", command.name)]
+            firings, next_cursor = await read_firings(connection, triggers, command.cursor)
+        return TriggerReply(firings=firings, next_cursor=next_cursor)
+
+    async def _test(self, command: TriggerCommand, by_person: bool) -> TriggerReply:
+        """Says what would fire now. A stored trigger, given by its name alone, also sends a test message."""
+        name, options = command.name or "test", command.config
+        if is_stored := bool(command.name and not options):
+            async with self.store.control() as connection:
+                options = (await jobs.get(connection, "trigger", name)).spec["config"]
+        draft = await self.prepare(TriggerDeclaration(name=name, config=options), by_person=by_person)
+        config, at = TriggerConfig.model_validate(draft.spec["config"]), now()
+        async with self.store.reading() as connection:
+            watched = await watched_by(connection, config)
+            crossings = await Evaluation(connection, watched, config.condition, at, read={}).crossings()
+        shown = [Firing(**dict(notice_of(name, config, at, each))) for each in crossings[:SHOWN_IN_A_TEST]]
+        holds = f"holds now, in {len(crossings):,} group(s)" if crossings else "does not hold now"
+        notes = [f"The condition {holds}. Nothing is recorded."]
+        if is_stored:
+            notes += await self._send_test(name, config)
+        return TriggerReply(firings=that_fit(shown), warnings=list(draft.warnings), notes=notes)
+
+    async def _send_test(self, name: str, config: TriggerConfig) -> list[str]:
+        from spikeline.triggers.outbox import send
+
+        notice = bare_notice(name, config, now(), f"This is a test of the trigger {name}. Nothing has fired.")
+        for receiver, reference in config.receivers.items():
+            await send(
+                await self.vault.reveal_address(reference), receiver, notice.as_json() | {"test": True}, {}
+            )
+        return [f"The {receiver} receiver accepted a test message." for receiver in config.receivers]
+
+    async def _started(self, trigger: Job, warnings: Sequence[str] = ()) -> TriggerReply:
+        await first_report(self.store, trigger)
+        return TriggerReply(trigger=await self._status(trigger), warnings=list(warnings))
+
+    async def _status(self, trigger: Job) -> TriggerStatus:
+        async with self.store.control() as connection:
+            statuses = await read_statuses(connection, [trigger], in_full=True)
+        if not statuses:
+            raise NotFound(f"The trigger '{trigger.name}' was deleted meanwhile.")
+        return statuses[0]
+
+    async def _delete(self, trigger: Job) -> TriggerReply:
+        status = await self._status(trigger)
+        status.state = "deleted"
+        async with jobs.editing(self.store) as connection:
+            await jobs.remove(connection, trigger.id)
+        warnings = [f"{status.pending} deliveries were pending, and are dropped."] if status.pending else []
+        note = f"Its firings stay on the timeline, in the source {FIRINGS_SOURCE}."
+        return TriggerReply(trigger=status, warnings=warnings, notes=[note])
+
+
+def _changed(trigger: Job, changes: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return jobs.merged(trigger.spec["config"], usual_spelling(changes))
+    except ValueError as error:
+        raise InvalidInput(f"config: {error}.") from None
