@@ -4,6 +4,7 @@ from urllib.parse import urlsplit
 import asyncpg
 import pytest
 
+from spikeline.sources.feed import Feed
 from tests.support.agent import eventually
 
 ORDERS = """
@@ -21,6 +22,8 @@ class Follower:
     def __init__(self, agent, dsn):
         self.agent = agent
         self.dsn = dsn
+        self.role = urlsplit(dsn).username
+        self.looks = 0
 
     async def start(self, table="orders", name="orders", **config):
         config = {"dsn": self.dsn, "table": table, **config}
@@ -63,11 +66,8 @@ async def reader_url(app, app_url):
 
 @pytest.fixture
 async def source(agent, app, reader_url, monkeypatch):
-    from spikeline.sources.feed import Feed
-
     await app.execute(ORDERS)
     follower = Follower(agent, reader_url)
-    follower.looks = 0
     rest = Feed.rest
 
     async def counted_rest(feed, **detail):

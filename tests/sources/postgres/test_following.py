@@ -1,12 +1,14 @@
 """Each row that a poll can see becomes one event."""
 
 import random
+from contextlib import asynccontextmanager
 
 import anyio
 import asyncpg
 import pytest
 
 from spikeline.sources.postgres import reader
+from spikeline.sources.postgres.database import Database
 from tests.sources.postgres.conftest import ORDERS
 from tests.support.agent import ServerProcess, eventually
 from tests.support.pgbouncer import PgBouncer
@@ -241,3 +243,37 @@ async def test_concurrent_writers_with_long_rolled_back_and_prepared_transaction
     committed = [row["id"] for row in await app.fetch("SELECT id FROM orders ORDER BY id")]
     await source.expect(len(committed))
     assert sorted(payload["id"] for payload in await source.payloads()) == committed
+
+
+@pytest.mark.parametrize("time", ["now()", SPREAD], ids=["tied", "spread"])
+async def test_an_idle_poll_reads_next_to_nothing(source, app, other, monkeypatch, time):
+    await other.execute(f"{many(20_000, time)}; ANALYZE orders")
+    await other.close()
+    await eventually(lambda: app.fetchval("SELECT pg_stat_get_tuples_inserted('orders'::regclass)"))
+    await source.start()
+    await source.expect(20_000)
+    reading, rows_read = Database.reading, []
+    tally = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'orders'"
+
+    @asynccontextmanager
+    async def tallied(database, *lane):
+        async with reading(database, *lane) as connection:
+            before = await connection.fetchval(tally)
+            yield connection
+            rows_read.append(await connection.fetchval(tally) - before)
+
+    monkeypatch.setattr(Database, "reading", tallied)
+    await source.polls(5)
+    assert 0 < sum(rows_read) < 100
+
+
+async def test_a_slow_view_holds_up_no_other_table(source, app):
+    await app.execute(
+        f"{ONE}; CREATE VIEW slow AS SELECT * FROM orders WHERE (SELECT pg_sleep(60) IS NOT NULL)"
+    )
+    await source.start()
+    await source.start("slow", "slow")
+    waiting = "SELECT application_name FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'"
+    await eventually(lambda: app.fetchval(waiting), lambda name: name == "spikeline bulk")
+    await app.execute(ONE)
+    await source.expect(2)

@@ -40,7 +40,7 @@ _COLUMNS = """
     )
     SELECT DISTINCT ON (a.attnum) attname, format_type(atttypid, atttypmod),
         CASE WHEN t.typtype = 'c' THEN 'record' WHEN typnamespace = 'pg_catalog'::regnamespace
-             AND typname !~ '^reg' THEN typname::text ELSE 'other' END,
+             AND typname !~ '^(reg|int2vector|oidvector)' THEN typname::text ELSE 'other' END,
         format_type(type, modifier), typcategory::text, is_array, NOT attnotnull,
         has_column_privilege(attrelid, a.attnum, 'SELECT'),
         EXISTS (

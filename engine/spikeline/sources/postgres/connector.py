@@ -21,6 +21,8 @@ from spikeline.sources.postgres.transactions import writers_of
 from spikeline.store.log import NewEvent
 from spikeline.writer.pipeline import pipe
 
+SORTABLE_ROWS = 1_000_000
+
 
 class PostgresConnector(PullConnector[PostgresConfig]):
     summary = "New and changed rows of a table or view: dsn, table, cursor_column, time_column, columns."
@@ -63,7 +65,7 @@ class PostgresConnector(PullConnector[PostgresConfig]):
                 )
             # Privileges behind a view, and a label's pattern, show only when the query runs.
             projection = EventSql(config, plan, self.context.name).projection
-            await connection.execute(projection.over(Cursor(plan, plan.cursor).rows("false")))
+            await connection.execute(projection.over(f"{plan.rows_sql} LIMIT 0"))
             return Checked(config, plan.shape, await _warnings(connection, plan))
 
     async def sample(self, limit: int) -> list[NewEvent]:
@@ -74,10 +76,14 @@ class PostgresConnector(PullConnector[PostgresConfig]):
                 Cursor(plan, plan.cursor),
                 EventSql(self.config, plan, self.context.name).projection,
             )
-            newest = cursor.rows(f"{plan.cursor.sql} IS NOT NULL", "DESC")
+            # Finding the newest rows takes a sort where there is no index.
+            can_sort = plan.cursor.indexed or (
+                plan.table.is_stored and plan.table.estimated_rows < SORTABLE_ROWS
+            )
+            newest = cursor.rows(f"{plan.cursor.sql} IS NOT NULL" if can_sort else "false", "DESC")
             rows = await connection.fetch(projection.over(f"{newest} LIMIT {limit:d}"))
-            rows = rows or await connection.fetch(projection.over(f"{cursor.rows('true')} LIMIT {limit:d}"))
-        return [NewEvent(**{"text": None, **row}) for row in map(dict, rows)]
+            rows = rows or await connection.fetch(projection.over(f"{plan.rows_sql} LIMIT {limit:d}"))
+        return [NewEvent(**dict(row)) for row in rows]
 
     async def run(self, feed: Feed) -> None:
         while not self.config.timeline:
@@ -97,17 +103,18 @@ class PostgresConnector(PullConnector[PostgresConfig]):
         self._refuse_credentials(table)
         config, reasons = self.config, {}
         earlier = self._earlier_config()
-        for option in ("cursor_column", "time_column"):
-            if getattr(config, option):
-                continue
-            cursor = table.columns.get(config.cursor_column or "")
-            choice = discovery.choose_time(table, cursor) if cursor else discovery.choose_cursor(table)
-            # A repeat must not choose anew because the table has gained a column or an index.
-            if earlier and config.cursor_column in (None, earlier.cursor_column):
-                kept = getattr(earlier, option)
-                choice = discovery.Choice(kept, "The source uses it.") if kept in table.columns else choice
-            if choice and (cursor or option == "cursor_column"):
-                config, reasons[option] = config.model_copy(update={option: choice.column}), choice.reason
+        # A repeat must not choose anew because the table has gained a column or an index.
+        if earlier and earlier.cursor_column in table.columns and config.cursor_column is None:
+            config = config.model_copy(update={"cursor_column": earlier.cursor_column})
+        if config.cursor_column is None and (choice := discovery.choose_cursor(table)):
+            config = config.model_copy(update={"cursor_column": choice.column})
+            reasons["cursor_column"] = choice.reason
+        cursor = table.columns.get(config.cursor_column or "")
+        if config.time_column is None and (choice := discovery.choose_time(table, cursor)):
+            is_kept = earlier and earlier.cursor_column == config.cursor_column
+            name = earlier.time_column if earlier and is_kept else choice.column
+            config = config.model_copy(update={"time_column": name if name in table.columns else None})
+            reasons["time_column"] = choice.reason
         return config, plan_for(config, table), reasons
 
     def _earlier_config(self) -> PostgresConfig | None:
@@ -144,7 +151,7 @@ class _Intake:
         self._feed = feed
         self._reader = reader
         self._estimate = plan.table.estimated_rows
-        self._is_first = reader.position.top == START and reader.position.highest is not None
+        self._is_first = reader.position.top == START and reader.position.ends.highest is not None
         if self._is_first:
             self._report(0)
 

@@ -6,7 +6,7 @@ from spikeline.postgres import Connection
 from spikeline.postgres.sql import literal
 from spikeline.sources.postgres.catalog import INTEGER_TYPES, TableColumn
 from spikeline.sources.postgres.plan import Plan
-from spikeline.sources.postgres.position import Mark, Position
+from spikeline.sources.postgres.position import Ends, Mark, Position
 
 # A column with no zone may hold UTC or the server's local time, so only what is past in both is past.
 _WALL_CLOCK = "least(localtimestamp, now() AT TIME ZONE current_setting('spikeline.usual_zone'))"
@@ -29,23 +29,26 @@ _FAMILY = """
 class Probe:
     """What one look at the two ends of the table shows."""
 
-    highest: str | None
-    """The highest cursor value that is not in the future."""
-    lowest: str | None
-    first_row: str | None
-    """A hash of the row with the lowest value."""
+    ends: Ends
     has_strays: bool
     """Whether any row's cursor is NULL or in the future."""
     is_ahead: bool
     is_behind: bool
-    """These two compare `highest` with the position's `top`."""
-    has_fallen: bool
-    """Whether `highest` is lower than at the last poll."""
+    """These two compare the highest value with the position's `top`."""
+    ends_among_settled: bool
     starts_no_later: bool
-    storage: str | None
-    """Changes when the table is truncated, replaced or rewritten."""
+    """Whether the lowest value is at or below that of the last poll."""
+    former_last_row: str | None
+    """A hash of the row that now has the last poll's highest value."""
     writes: str
     """Changes after each write to the table, if some seconds late."""
+
+    def shows_other_rows(self, before: Ends) -> bool:
+        """Whether both ends hold other rows than before, in a way that updates and deletes do not explain."""
+        now = self.ends
+        has_new_first = self.starts_no_later and before.first_row not in (None, now.first_row)
+        has_new_last = self.former_last_row != before.last_row
+        return has_new_first and has_new_last and (self.ends_among_settled or now.storage != before.storage)
 
 
 @dataclass(frozen=True)
@@ -72,8 +75,7 @@ class Cursor:
         return self.compare(">", top.value) + (f" OR {self.column.sql} IS NULL" * self.column.nullable)
 
     def rows(self, condition: str, direction: str = "ASC") -> str:
-        columns = ", ".join(column.sql for column in self.plan.columns)
-        return f"SELECT {columns} {self._where(condition)} ORDER BY {self.column.sql} {direction}"
+        return f"{self.plan.rows_sql} WHERE {condition} ORDER BY {self.column.sql} {direction}"
 
     async def reach(self, connection: Connection, condition: str, rows: int) -> tuple[str | None, int]:
         """The cursor value at which so many rows end, and their number, which is less if they run out."""
@@ -86,40 +88,42 @@ class Cursor:
         return (row[0], row[1]) if row else (None, 0)
 
     async def probe(self, connection: Connection, position: Position) -> Probe:
-        value, table = self.column.sql, self.plan.table
+        value, table, before = self.column.sql, self.plan.table, position.ends
         present = f"{value} {_PRESENT.get(self.column.base, 'IS NOT NULL')}"
-        known = f"{value} IS NOT NULL"
-        whole_row = f"ROW({', '.join(column.sql for column in self.plan.columns)})::text"
-        # A clock does not start again, so only other cursors need their first row watched.
-        first = f"{self.rows('false' if self.column.is_time else known)} LIMIT 1"
         # NULL sorts last, so the very last row is a stray if any is.
         last = f"SELECT ({present}) IS NOT TRUE {self._where('true')} ORDER BY {value} DESC LIMIT 1"
+        counts_rows = self.column.is_serial or (self.plan.keys == [self.column] and not self.column.is_time)
+        whole_row = f"ROW({', '.join(column.sql for column in self.plan.columns)})::text"
+        row_hash = f"hashtextextended({whole_row}, 0)::text" if counts_rows else "NULL"
+        former_last = f"{counts_rows} AND {self.compare('=', before.highest)}"
         row = await connection.fetchrow(
             f"""
             {_FAMILY.format(oid=table.oid)}
-            SELECT high.value, low.value, low.hash, coalesce(({last}), false), coalesce(is_ahead, false),
-                coalesce(is_behind, false), coalesce(has_fallen, false), coalesce(starts_no_later, false),
+            SELECT high.value, low.value, low.hash, high.hash,
                 (SELECT sum(pg_relation_filenode(oid)::bigint)::text FROM family),
+                ({last}) IS TRUE, is_ahead IS TRUE, is_behind IS TRUE, is_settled IS TRUE, starts_no_later IS TRUE,
+                (SELECT {row_hash} {self._where(former_last)} LIMIT 1),
                 CASE WHEN {table.is_stored} AND current_setting('track_counts')::bool AND NOT pg_is_in_recovery()
                      THEN (SELECT sum(pg_stat_get_tuples_inserted(oid) + pg_stat_get_tuples_updated(oid))::text
                            FROM family)
                      ELSE txid_current_snapshot()::text END
             FROM (SELECT) AS always
             LEFT JOIN (
-                SELECT {value}::text AS value, {self.compare(">", position.top.value)} AS is_ahead,
+                SELECT {value}::text AS value, {row_hash} AS hash,
+                       {self.compare(">", position.top.value)} AS is_ahead,
                        NOT {self.compare(">=", position.top.value)} AS is_behind,
-                       NOT {self.compare(">=", position.highest)} AS has_fallen
-                FROM (SELECT {value} {self._where(present)} ORDER BY 1 DESC LIMIT 1) AS t
+                       NOT {self.compare(">", position.settled.value)} AS is_settled
+                FROM ({self.rows(present, "DESC")} LIMIT 1) AS t
             ) AS high ON true
             LEFT JOIN (
-                SELECT {value}::text AS value, hashtextextended({whole_row}, 0)::text AS hash,
-                       {self.compare("<=", position.lowest)} AS starts_no_later
-                FROM ({first}) AS t
+                SELECT {value}::text AS value, {row_hash} AS hash,
+                       {self.compare("<=", before.lowest)} AS starts_no_later
+                FROM ({self.rows(str(counts_rows))} LIMIT 1) AS t
             ) AS low ON true
             """
         )
         assert row is not None
-        return Probe(*row)
+        return Probe(Ends(*row[:5]), *row[5:])
 
     def _where(self, condition: str) -> str:
         return f"FROM {self.plan.table.sql} AS t WHERE {condition}"

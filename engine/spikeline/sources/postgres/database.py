@@ -19,6 +19,10 @@ LOCK_MILLISECONDS = 250
 STALL_SECONDS = 60
 
 
+class TooSlow(Unavailable):
+    """A query ran out of time."""
+
+
 @dataclass(frozen=True)
 class Lane:
     """One connection, which all the sources on a database take in turn."""
@@ -28,7 +32,8 @@ class Lane:
 
 
 # Long reads have a lane of their own, so that they never delay the polls of other tables.
-QUICK = Lane("spikeline", 5)
+QUICK = Lane("spikeline", 10)
+GLANCE = Lane(QUICK.application_name, 1)
 BULK = Lane("spikeline bulk", 3600)
 
 # Every setting that changes how a value is spelt. They are local, because a pooler may share the session.
@@ -67,7 +72,17 @@ class Database:
                 raise Unavailable(
                     f"Another session holds a lock on '{self.config.table}'. It can be read once that ends."
                 ) from None
-            except asyncpg.SyntaxOrAccessError as error:
+            except asyncpg.QueryCanceledError:
+                await connection.execute("ROLLBACK")
+                raise TooSlow(
+                    f"A query on '{self.config.table}' was cancelled, or took over {lane.statement_seconds} s. "
+                    "An index on the cursor column may help."
+                ) from None
+            except (
+                asyncpg.SyntaxOrAccessError,
+                asyncpg.DataError,
+                asyncpg.ObjectNotInPrerequisiteStateError,
+            ) as error:
                 raise InvalidInput(f"'{self.config.table}' cannot be read: {explain(error)}.") from None
             await connection.execute("COMMIT")
 

@@ -12,6 +12,8 @@ from spikeline.sources.postgres.plan import Plan
 from spikeline.sources.postgres.projection import CONTENT, Projection
 from spikeline.store.log import MAX_KEY_CHARACTERS
 
+# Loggers such as pino number their levels in tens.
+_LEVELS = SEVERITY_WORDS | {str(10 * place): severity for place, severity in enumerate(Severity, 1)}
 _TIME_MARK = "The row's time is missing or out of range, so the event has the time of its arrival."
 _PAYLOAD_MARK = "A NUL or a lone surrogate was replaced with U+FFFD."
 
@@ -74,13 +76,13 @@ class EventSql:
         value = label.sql(self._field(label.read_field) if label.read_field else "")
         return f"coalesce(nullif(left({value}, {MAX_KEY_CHARACTERS}), ''), {literal(source_name)})"
 
-    def _text(self) -> str | None:
+    def _text(self) -> str:
         if self._config.text_template:
             parts = self._config.template_parts()
             pieces = [self._field(part) if index % 2 else literal(part) for index, part in enumerate(parts)]
             return f"array_to_string(ARRAY[{', '.join(pieces)}]::text[], '')"
         messages = [self._field(name) for name in TEXT_FIELDS if name in self._columns]
-        return f"coalesce({', '.join(messages)})" if messages else None
+        return f"coalesce({', '.join(messages)})" if messages else "NULL::text"
 
     def _severity(self) -> str:
         config = self._config
@@ -88,15 +90,24 @@ class EventSql:
         worded = chosen or [name for name in SEVERITY_FIELDS if name in self._columns]
         coded = chosen or [name for name in HTTP_STATUS_FIELDS if name in self._columns]
         mapped = {value: SEVERITY_WORDS[name] for value, name in config.severity_map.items()}
-        choices = [
-            *(_lookup(self._field(name), mapped) for name in dict.fromkeys(worded + coded) if mapped),
-            *(_lookup(f"lower(btrim({self._field(name)}))", SEVERITY_WORDS) for name in worded),
-            *(
-                f"CASE WHEN {_is_server_error(self._field(name))} THEN {Severity.ERROR:d} END"
-                for name in coded
-            ),
+        declared = [
+            _lookup(text, mapped)
+            for name in dict.fromkeys(worded + coded)
+            for text in (self._field(name), self._folded(name))
+            if mapped
         ]
-        return f"coalesce({', '.join([*choices, f'{Severity.INFO:d}'])})"
+        levels = [
+            _lookup(self._folded(name), _LEVELS if name.endswith("level") else SEVERITY_WORDS)
+            for name in worded
+        ]
+        level = f"coalesce({', '.join([*levels, f'{Severity.INFO:d}'])})"
+        # A server error's status raises the level, since access logs are all `info`.
+        failed = " OR ".join(_is_server_error(self._field(name)) for name in coded) or "false"
+        usual = f"greatest({level}, CASE WHEN {failed} THEN {Severity.ERROR:d} END)"
+        return f"coalesce({', '.join([*declared, usual])})"
+
+    def _folded(self, name: str) -> str:
+        return f"lower(btrim({self._field(name)}))"
 
     def _count(self, field: str | None) -> str | None:
         if field is None:

@@ -47,26 +47,24 @@ class Memory:
     def __len__(self) -> int:
         return sum(len(block.prints) for block in self.blocks)
 
-    def add(self, prints: Prints, mark: Mark | None) -> None:
+    def add(self, prints: Prints, mark: Mark | None, layout: str) -> None:
         if not len(prints):
             return
-        last = self.blocks[-1] if self.blocks else None
-        if last and len(last.prints) < SMALL_BLOCK and last.layout == self.layout and last.mark and mark:
-            last.mark = max(last.mark, mark)
-            self.replace(last, np.sort(np.concatenate([last.prints, prints])))
-        else:
-            self._append(np.sort(prints), mark, self.layout)
+        alike = (
+            b for b in reversed(self.blocks) if b.layout == layout and (b.mark is None) == (mark is None)
+        )
+        block = next(alike, None)
+        if block is None or len(block.prints) >= SMALL_BLOCK:
+            self._last_number += 1
+            self.blocks.append(block := Block(self._last_number, mark, layout, prints[:0]))
+        block.mark = block.mark and mark and max(block.mark, mark)
+        self.replace(block, np.sort(np.concatenate([block.prints, prints])))
 
     def replace(self, block: Block, prints: Prints) -> None:
         block.prints = prints
         self._changed.add(block)
         if not len(prints):
             self.blocks.remove(block)
-
-    def move(self, block: Block, prints: Prints, mark: Mark) -> None:
-        """Takes some of a block's rows to a block of their own."""
-        self.replace(block, without(block.prints, prints))
-        self._append(prints, mark, block.layout)
 
     def forget(self, is_gone: Callable[[Block], bool]) -> None:
         for block in list(filter(is_gone, self.blocks)):
@@ -100,19 +98,15 @@ class Memory:
             f"{_PREFIX}{block.number}": _encode(block) if len(block.prints) else None for block in changed
         }
 
-    def _append(self, prints: Prints, mark: Mark | None, layout: str) -> None:
-        self._last_number += 1
-        self.blocks.append(Block(self._last_number, mark, layout, prints))
-        self._changed.add(self.blocks[-1])
-
 
 class Sieve:
     """Tells new rows from remembered ones during one read, in which a remembered row is met at most once."""
 
-    def __init__(self, memory: Memory, blocks: list[Block], mark: Mark | None) -> None:
+    def __init__(self, memory: Memory, blocks: list[Block], mark: Mark | None, *, rereads: bool) -> None:
         self._memory = memory
         self._mark = mark
         self._unmet = {block: block.prints for block in blocks}
+        self._finds_overwritten = rereads and memory.content_bits == KEYED_CONTENT_BITS
         self._added: list[Prints] = []
 
     def sift(self, prints: Prints) -> NDArray[np.bool_]:
@@ -134,8 +128,8 @@ class Sieve:
                 if len(indexes) == len(unmet):
                     del self._unmet[block]
                 places = places[~is_met]
-        memory.add(prints[np.concatenate([places, *rehashed])], self._mark)
-        if self._unmet and len(places):
+        memory.add(prints[np.concatenate([places, *rehashed])], self._mark, memory.layout)
+        if self._finds_overwritten and self._unmet and len(places):
             self._added.append(prints[places])
         is_new = np.zeros(len(prints), np.bool_)
         is_new[places] = True
@@ -143,7 +137,7 @@ class Sieve:
 
     def forget_overwritten(self) -> None:
         """Forgets the earlier content of rows that changed in place, so that a change back is news too."""
-        if not self._added or self._memory.content_bits != KEYED_CONTENT_BITS:
+        if not self._added:
             return
         added = np.sort(np.concatenate(self._added))
         for block, unmet in self._unmet.items():
@@ -156,7 +150,8 @@ class Sieve:
         """After a read of all strays: those not met are deleted, or lie below the mark by now."""
         for block, unmet in self._unmet.items():
             if len(unmet):
-                self._memory.move(block, unmet, mark)
+                self._memory.replace(block, without(block.prints, unmet))
+                self._memory.add(unmet, mark, block.layout)
 
 
 def without(prints: Prints, removed: Prints) -> Prints:
@@ -179,4 +174,4 @@ def _encode(block: Block) -> bytes:
 
 def _decode(data: bytes) -> Block:
     number, mark, layout, prints = msgspec.msgpack.decode(data, type=tuple[int, Mark | None, str, memoryview])
-    return Block(number, mark, layout, np.frombuffer(prints, "<u8").copy())
+    return Block(number, mark, layout, np.frombuffer(prints, "<u8"))

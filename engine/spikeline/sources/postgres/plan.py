@@ -18,6 +18,11 @@ class Plan:
     time: TableColumn | None
 
     @property
+    def rows_sql(self) -> str:
+        """A query for every row, to which a WHERE clause can be added."""
+        return f"SELECT {', '.join(column.sql for column in self.columns)} FROM {self.table.sql} AS t"
+
+    @property
     def shape(self) -> Shape:
         return Shape(
             columns=[Column(name=c.name, type=c.type, portable_type=c.portable_type) for c in self.columns],

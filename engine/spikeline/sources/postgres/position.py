@@ -17,6 +17,19 @@ class Mark(NamedTuple):
 START = Mark(0, None)
 
 
+class Ends(Struct, frozen=True):
+    """The two ends of a table. They show when it has been emptied and filled again."""
+
+    highest: str | None = None
+    """The highest cursor value that is not in the future."""
+    lowest: str | None = None
+    first_row: str | None = None
+    last_row: str | None = None
+    """Hashes of the rows with those values. Only a cursor that counts rows has them."""
+    storage: str | None = None
+    """Changes when the table is truncated, replaced or rewritten."""
+
+
 class Position(Struct):
     origin: list[str]
     """The database, schema, table and cursor column that all the rest is about."""
@@ -35,11 +48,8 @@ class Position(Struct):
     """Rows from here on have to be read again."""
     floors: dict[str, Mark] = {}
     """For each open transaction, the lowest value that it can have written."""
-    highest: str | None = None
-    lowest: str | None = None
-    first_row: str | None = None
-    storage: str | None = None
-    """These four are from the last poll. They show when the table has been emptied and filled again."""
+    ends: Ends = Ends()
+    """As the last poll found them."""
     warning: str | None = None
 
     def owe(self, mark: Mark) -> None:

@@ -11,7 +11,6 @@ from itertools import compress
 from typing import Any
 
 import anyio
-import asyncpg
 import msgspec
 import numpy as np
 from xxhash import xxh3_64_hexdigest
@@ -20,7 +19,7 @@ from spikeline.errors import InvalidInput
 from spikeline.postgres import Connection
 from spikeline.sources.postgres.catalog import INTEGER_TYPES, describe
 from spikeline.sources.postgres.cursor import Cursor, Probe
-from spikeline.sources.postgres.database import BULK, QUICK, Database, Lane
+from spikeline.sources.postgres.database import BULK, GLANCE, QUICK, Database, Lane, TooSlow
 from spikeline.sources.postgres.memory import KEYED_CONTENT_BITS, KEYLESS_CONTENT_BITS, Memory, Sieve
 from spikeline.sources.postgres.pace import FEW_ROWS, RECONCILED_ROWS_PER_SECOND, Pace
 from spikeline.sources.postgres.plan import Plan, plan_for
@@ -32,7 +31,6 @@ from spikeline.writer.copy import Rows
 
 RECENT_ROWS = 50_000
 """So many of the newest rows stay remembered, to be reconciled."""
-SLOW_POLL_SECONDS = 1
 FIRST_WAIT_SECONDS = 1
 UNINDEXED_GROWTH = 4
 
@@ -66,7 +64,7 @@ class Reader:
         self._memory = Memory(memos, KEYED_CONTENT_BITS)
         self._has_looked = False
         self._lane = QUICK
-        self._behind, self._strays, self._reconciling = Pace(), Pace(), Pace()
+        self._looking, self._behind, self._strays, self._reconciling = Pace(), Pace(), Pace(), Pace()
         self._counted: str | None = None
         self.is_catching_up = False
         """Whether more than one fetch is waiting."""
@@ -82,9 +80,10 @@ class Reader:
 
     async def look(self) -> Plan:
         """Sees how the table and the transactions around it stand."""
+        await anyio.sleep_until(self._looking.not_before)
         try:
             await self._look()
-        except asyncpg.QueryCanceledError:
+        except TooSlow:
             if self._lane is BULK:
                 raise
             self._lane = BULK
@@ -106,7 +105,7 @@ class Reader:
 
     async def _look(self) -> None:
         config = self._database.config
-        async with self._database.reading(self._lane) as connection:
+        async with self._database.reading(BULK if self._lane is BULK else GLANCE) as connection:
             started = anyio.current_time()
             plan = plan_for(config, await describe(connection, config.table or ""))
             assert plan.cursor is not None
@@ -120,7 +119,10 @@ class Reader:
             if self._notice_restart():
                 self._probe = await self._cursor.probe(connection, self.position)
             open_now = await self.writers.open_transactions(connection, self.position.floors)
-            self._lane = BULK if anyio.current_time() - started > SLOW_POLL_SECONDS else QUICK
+            seconds = anyio.current_time() - started
+        # A slow table waits in the other lane, and leaves that free for half of the time.
+        self._lane = BULK if seconds > GLANCE.statement_seconds / 2 else QUICK
+        self._looking.rest(2 * seconds if self._lane is BULK else 0, None)
         if self.position.top != START:
             open_now |= self.writers.overlaps()
         elif self._probe.is_ahead:
@@ -155,24 +157,18 @@ class Reader:
         for name in set(self.position.keys) - {column.name for column in plan.columns}:
             raise InvalidInput(f"The key column '{name}' can no longer be read. {restart}")
         types = [(c.name, "integer" if c.is_one_of(*INTEGER_TYPES) else c.type) for c in plan.columns]
-        layout = xxh3_64_hexdigest(repr(types).encode())
-        if layout != self._memory.layout and self._has_looked:
-            self.position.first_row = None
-        self._memory.layout = layout
+        self._memory.layout = xxh3_64_hexdigest(repr(types).encode())
 
     def _notice_restart(self) -> bool:
         """Starts from the beginning again if the table has been emptied, whether or not a poll saw it empty."""
         position, probe = self.position, self._probe
-        is_empty = probe.highest is None and not probe.has_strays
-        is_same_layout = all(block.layout == self._memory.layout for block in self._memory.blocks)
-        has_new_start = probe.starts_no_later and position.first_row not in (None, probe.first_row)
-        is_refilled = (
-            has_new_start and is_same_layout and (probe.has_fallen or probe.storage != position.storage)
-        )
-        if probe.is_behind and probe.highest != position.highest:
+        is_empty = probe.ends.highest is None and not probe.has_strays
+        # Hashes of rows can be compared only while the columns are the same.
+        is_comparable = all(block.layout == self._memory.layout for block in self._memory.blocks)
+        is_refilled = is_comparable and probe.shows_other_rows(position.ends)
+        if probe.is_behind and probe.ends.highest != position.ends.highest:
             position.owe(position.settled)
-        position.highest, position.lowest = probe.highest, probe.lowest
-        position.first_row, position.storage = probe.first_row, probe.storage
+        position.ends = probe.ends
         if position.top == START or not (is_empty or is_refilled):
             return False
         position.rewind(
@@ -210,7 +206,7 @@ class Reader:
         if is_large and not (is_due or is_reconciling):
             return
         started = anyio.current_time()
-        sieve = Sieve(memory, memory.blocks, position.pending or position.top)
+        sieve = Sieve(memory, memory.blocks, position.pending or position.top, rereads=True)
 
         def finish() -> None:
             position.owed = None
@@ -233,8 +229,8 @@ class Reader:
         while has_more:
             rows = window
             if position.pending is None:
-                ahead = self._cursor.between(position.top, Mark(0, probe.highest), with_start=False)
-                end, rows = await self._reach(ahead, window) if probe.highest else (None, 0)
+                ahead = self._cursor.between(position.top, Mark(0, probe.ends.highest), with_start=False)
+                end, rows = await self._reach(ahead, window) if probe.ends.highest else (None, 0)
                 if end is None:
                     break
                 # A range ends with a whole value, so it holds every row that ties with its last.
@@ -244,7 +240,7 @@ class Reader:
             condition = self._cursor.between(position.top, position.pending, with_start=False)
             met = [block for block in memory.blocks if block.mark is None or block.mark > position.top]
             lane = BULK if rows > FEW_ROWS or has_more else self._lane
-            sieve = Sieve(memory, met, position.pending)
+            sieve = Sieve(memory, met, position.pending, rereads=False)
             async with aclosing(self._read(condition, lane, sieve, self._advance)) as chunks:
                 async for chunk in chunks:
                     yield chunk
@@ -261,7 +257,7 @@ class Reader:
         if not (blocks or self._probe.has_strays) or (is_large and not self._strays.is_due(writes)):
             return
         started = anyio.current_time()
-        sieve = Sieve(self._memory, blocks, None)
+        sieve = Sieve(self._memory, blocks, None, rereads=True)
         condition = self._cursor.strays(top)
         lane = BULK if is_large or (await self._reach(condition, FEW_ROWS))[1] == FEW_ROWS else self._lane
 

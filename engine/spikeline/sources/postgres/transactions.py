@@ -13,13 +13,14 @@ from spikeline.sources.postgres.position import PREPARED
 OVERLAP_SECONDS = 5
 
 _REPLAYED = "replayed before "
+_READERS = text_array([QUICK.application_name, BULK.application_name])
 
 # now() is fixed before a transaction has an id, so virtual ids count. Autovacuum has no user.
 _VIRTUAL = f"""
     SELECT virtualxid FROM pg_locks LEFT JOIN pg_stat_activity AS session USING (pid)
     WHERE locktype = 'virtualxid' AND virtualxid = virtualtransaction AND pid <> pg_backend_pid()
       AND (session.pid IS NULL OR (datname = current_database() AND usesysid IS NOT NULL AND NOT (
-          usename = session_user AND application_name = ANY({text_array(lane.application_name for lane in (QUICK, BULK))})
+          usename = session_user AND application_name = ANY({_READERS})
       )))
 """
 
