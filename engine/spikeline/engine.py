@@ -9,6 +9,7 @@ from spikeline.runtime.run import Runner
 from spikeline.runtime.supervisor import Supervisor
 from spikeline.secrets import Vault, remember
 from spikeline.settings import Settings
+from spikeline.sinks.operations import Sinks
 from spikeline.sources.intake import Intake
 from spikeline.sources.operations import Sources
 from spikeline.store.database import Store
@@ -27,6 +28,7 @@ class Engine:
         self.store = store or Store(settings)
         self.databases = Databases(self.vault)
         self.sources = Sources(settings, self.store, self.vault, self.databases)
+        self.sinks = Sinks(self.store, self.vault, self.databases)
         self.intake = Intake(self.store, self.vault, self.sources.connector_of, self.admin_token)
         self.triggers = Triggers(self.store, self.vault, self.investigate)
 
@@ -47,6 +49,7 @@ class Engine:
         return {
             "source": self.sources.run,
             "trigger": self.triggers.run,
+            "sink": self.sinks.run,
             "upkeep": Upkeep(self.store),
         }
 

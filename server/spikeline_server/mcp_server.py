@@ -23,6 +23,7 @@ from spikeline.tasks import background
 from spikeline.validation import validate
 from spikeline_server.missing_secret import ask_for_secret
 from spikeline_tools import TOOLS
+from spikeline_tools.prompts import prompts
 from spikeline_tools.tool import AnyTool
 
 logger = logging.getLogger(__name__)
@@ -50,6 +51,8 @@ class SpikelineServer(MCPServer[None]):
         super().__init__("spikeline", instructions=INSTRUCTIONS, version=version("spikeline"), log_level=None)
         self._engine = engine
         self._lives_with_client = lives_with_client
+        for prompt in prompts():
+            self.add_prompt(prompt)
 
     async def list_tools(self) -> list[mcp_types.Tool]:
         return list(_listings().values())

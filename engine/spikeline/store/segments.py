@@ -5,10 +5,13 @@ from datetime import timedelta
 import asyncpg
 
 from spikeline.postgres import Connection
+from spikeline.severity import Severity
 
 # A segment also grows with its log, so that their number rises only with the logarithm of its length.
 SMALLEST_FULL_SEGMENT = 4_000_000
 SEGMENTS_PER_RETENTION = 8
+# Warnings and errors are few, so an index of their own is small, and investigations read little else.
+TROUBLE_SQL = f"severity >= {Severity.WARNING:d} OR errors > 0"
 
 
 def table_of(segment: int) -> str:
@@ -58,16 +61,17 @@ async def _create(connection: Connection, source_id: int, first_seq: int) -> int
 
 
 async def add_indexes(connection: Connection, segment: int) -> None:
-    """These two come after a bulk load, because sorting once is much cheaper than inserting row by row."""
+    """These come after a bulk load, because sorting once is much cheaper than inserting row by row."""
     table = f"spikeline.{table_of(segment)}"
     await connection.execute(
         f"""
         CREATE INDEX IF NOT EXISTS {table_of(segment)}_by_seq ON {table} (seq);
         CREATE INDEX IF NOT EXISTS {table_of(segment)}_by_time ON {table} (time, seq);
+        CREATE INDEX IF NOT EXISTS {table_of(segment)}_trouble ON {table} (time) WHERE {TROUBLE_SQL};
         UPDATE spikeline.segments SET indexed = true WHERE id = {segment};
         """
     )
-    await connection.execute(f"ANALYZE {table} (time, seq, segment, source_id, severity, key, type)")
+    await connection.execute(f"ANALYZE {table} (time, seq, segment, source_id, severity, key, type, errors)")
 
 
 async def discard(connection: Connection, segment_ids: list[int]) -> None:

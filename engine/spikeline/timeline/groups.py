@@ -12,7 +12,7 @@ from spikeline.timeline.selection import Selection, all_of, union
 
 MINUTE = timedelta(minutes=1)
 
-_EVENT_SUMS = f"count(*) AS events, sum({TOTAL_SQL}) AS total, sum({ERRORS_SQL}) AS errors"
+EVENT_SUMS = f"count(*) AS events, sum({TOTAL_SQL}) AS total, sum({ERRORS_SQL}) AS errors"
 _COUNT_SUMS = "sum(events)::bigint AS events, sum(total)::bigint AS total, sum(errors)::bigint AS errors"
 
 
@@ -70,7 +70,7 @@ class _Grouping:
 
     def of_events(self, selection: Selection, *conditions: str) -> list[str]:
         return selection.scans(
-            lambda stream: self._columns(stream.value_sql, _EVENT_SUMS), *conditions, tail=self._group_by
+            lambda stream: self._columns(stream.value_sql, EVENT_SUMS), *conditions, tail=self._group_by
         )
 
     def of_tallied(self, selection: Selection, tally: _Tally) -> list[str]:
@@ -131,6 +131,8 @@ async def _usable_tallies(
 
     def answers(stream: Stream) -> bool:
         names = {*by, *selection.where} - ({"source", "severity"} - stream.labels.keys())
+        if stream.id in selection.without_metrics:
+            names.add("type")
         needed = {stream.value_sql(name) for name in names} | (
             {"key"} if selection.key is not None else set()
         )

@@ -16,6 +16,8 @@ TEXT_SQL = "coalesce(text, spikeline.describe(payload))"
 SEVERITY_NAME_SQL = f"({text_array(SEVERITY_NAMES.values())})[severity / 4 + 1]"
 TOTAL_SQL = "coalesce(total, 1)"
 ERRORS_SQL = f"coalesce(errors, CASE WHEN severity >= {Severity.ERROR:d} THEN {TOTAL_SQL} ELSE 0 END)"
+# Its first half is what lets Postgres use the index of warnings and errors.
+HAS_ERRORS_SQL = f"(severity >= {Severity.ERROR:d} OR errors > 0) AND errors IS DISTINCT FROM 0"
 
 
 class Column(BaseModel, defer_build=True):

@@ -15,6 +15,7 @@ from spikeline.store.database import Store
 from spikeline.timeline.events import MAX_TEXT_CHARACTERS, Event, Place, newest_events
 from spikeline.timeline.groups import Group, count_groups
 from spikeline.timeline.hints import describe_emptiness, require_known_names
+from spikeline.timeline.patterns import asks_for_patterns, count_patterns
 from spikeline.timeline.profile import load_streams
 from spikeline.timeline.selection import Selection, Where
 from spikeline.times import Duration, Instant, format_instant, now, parse_duration, parse_instant
@@ -109,9 +110,8 @@ async def _events(connection: Connection, selection: Selection, query: Query, pa
 async def _groups(connection: Connection, selection: Selection, query: Query, page: _Page) -> Answer:
     limit = min(query.limit or MOST_THAT_FIT, MOST_THAT_FIT)
     bucket = parse_duration(query.bucket) if query.bucket else None
-    found = await count_groups(
-        connection, selection, query.group_by, bucket, limit=limit + 1, offset=page.offset
-    )
+    count = count_patterns if asks_for_patterns(selection, query.group_by) else count_groups
+    found = await count(connection, selection, query.group_by, bucket, limit=limit + 1, offset=page.offset)
     valueless = [
         name
         for index, name in enumerate(query.group_by)

@@ -35,6 +35,8 @@ class Selection:
     where: Mapping[str, Scalar | list[Scalar]] = field(default_factory=dict)
     min_severity: Severity | None = None
     contains: str | None = None
+    without_metrics: frozenset[int] = frozenset()
+    """The ids of sources whose events of the type `metric` are left out."""
 
     def time_conditions(self) -> list[str]:
         bounds = ((">=", self.since), ("<", self.until))
@@ -45,6 +47,8 @@ class Selection:
         conditions = []
         if self.key is not None:
             conditions.append(f"{(value_sql or str)('key')} = {literal(self.key[:MAX_KEY_CHARACTERS])}")
+        if stream.id in self.without_metrics:
+            conditions.append(f"{(value_sql or str)('type')} IS DISTINCT FROM 'metric'")
         if self.min_severity:
             conditions.append(f"severity >= {self.min_severity:d}")
         for name, wanted in self.where.items():

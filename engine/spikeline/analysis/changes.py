@@ -1,0 +1,187 @@
+"""Reads the deploys, alerts and changed rows near an onset."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any
+
+import anyio.to_thread
+import asyncpg
+
+from spikeline.analysis.roles import Source
+from spikeline.analysis.series import Period
+from spikeline.labels import field_sql
+from spikeline.postgres import Connection
+from spikeline.postgres.sql import timestamp
+from spikeline.replies import decode_exactly
+from spikeline.severity import Severity
+from spikeline.timeline.fields import flatten
+from spikeline.timeline.groups import count_groups
+from spikeline.timeline.profile import Stream, within
+from spikeline.timeline.selection import Selection, all_of, union
+
+MOST_ROWS = 1_500
+"""Read from each table for the affected entities, and as many again for all entities."""
+MOST_KEYS = 100
+MOST_VERSIONS_SEARCHED = 20_000
+# A source with more events or errors than this near the onset is a log, and no feed of changes.
+MOST_FEED_EVENTS = 200
+MOST_FEED_ERRORS = 5
+
+_CHANGE_WORDS = re.compile(r"deploy|release|roll_?(out|back)|migrat|config|flag|restart|incident|maint", re.I)
+_CLOCK_FIELD = re.compile(r"(?i:(updated|modified|changed|synced)(_?(at|on|time))?|last_?update)$")
+_NEWEST_FIRST = "ORDER BY time DESC, seq DESC"
+_COLUMNS = "time, seq, key, type, severity, op, text, payload, previous"
+
+
+@dataclass(frozen=True)
+class Change:
+    source: Source
+    record: asyncpg.Record
+    payload: dict[str, Any]
+    diff: dict[str, list[Any]] | None = None
+    """None where no earlier version is known."""
+    weight: float = 1
+    """How many changes it stands for, where not all were read."""
+
+    @property
+    def time(self) -> datetime:
+        time: datetime = self.record["time"]
+        return time
+
+
+async def feed_events(connection: Connection, sources: Sequence[Source], period: Period) -> list[Change]:
+    """Alerts, and the events of sources that are too quiet and too healthy to be logs, such as deploys."""
+    if not sources:
+        return []
+    scans = [
+        scan
+        for source in sources
+        for scan in _without_metrics(source, period).scans(
+            lambda _: f"source_id, {_COLUMNS}", tail=f"{_NEWEST_FIRST} LIMIT {MOST_FEED_EVENTS + 1}"
+        )
+    ]
+    records = defaultdict(list)
+    for record in await connection.fetch(union(scans)):
+        records[record["source_id"]].append(record)
+    changes = []
+    for source in sources:
+        own = records[source.stream.id]
+        errors = sum(record["severity"] >= Severity.ERROR for record in own)
+        if source.role == "alerts" or (len(own) <= MOST_FEED_EVENTS and errors <= MOST_FEED_ERRORS):
+            changes += [Change(source, record, decode_exactly(record["payload"])) for record in own]
+    return changes
+
+
+async def announcements(connection: Connection, log: Source, period: Period) -> list[Change]:
+    """A log's events whose type is named like a change."""
+    selection = period.of(Selection([log.stream]))
+    groups = await count_groups(connection, selection, ["type"])
+    types = [group.values[0] for group in groups if _CHANGE_WORDS.search(group.values[0] or "")]
+    if not types:
+        return []
+    records = await _newest(connection, replace(selection, where={"type": list(types)}), MOST_FEED_EVENTS)
+    return [Change(log, record, decode_exactly(record["payload"])) for record in records]
+
+
+def _without_metrics(source: Source, period: Period) -> Selection:
+    mixed = frozenset([source.stream.id] if source.mixes_in_metrics else [])
+    return period.of(Selection([source.stream], without_metrics=mixed))
+
+
+async def changed_rows(
+    connection: Connection, table: Source, period: Period, hit: Sequence[str]
+) -> list[Change]:
+    """The affected entities' changes are read apart, so that no amount of other churn crowds them out."""
+    stream, keys = table.stream, list(hit[:MOST_KEYS])
+    selection = period.of(Selection([stream]))
+    general = await _newest(connection, selection, MOST_ROWS)
+    if len(general) < MOST_ROWS:
+        specific, weight = [record for record in general if record["key"] in keys], 1.0
+    else:
+        latest = _latest_of_each(
+            stream, _COLUMNS, selection.time_conditions(), MOST_ROWS // max(len(keys), 1)
+        )
+        specific = await connection.fetch(f"SELECT latest.* FROM {latest}", keys)
+        [whole] = await count_groups(connection, selection)
+        weight = whole.events / MOST_ROWS
+    general = [record for record in general if record["key"] not in keys]
+    changes = []
+    for records, each in ((specific, 1.0), (general, weight)):
+        versions = await _earlier_versions(connection, stream, records, period)
+        changes += await anyio.to_thread.run_sync(_with_diffs, table, records, versions, each)
+    return changes
+
+
+async def _newest(connection: Connection, selection: Selection, limit: int) -> list[asyncpg.Record]:
+    return await connection.fetch(
+        union(selection.scans(lambda _: _COLUMNS, tail=f"{_NEWEST_FIRST} LIMIT {limit:d}"))
+    )
+
+
+def _latest_of_each(stream: Stream, columns: str, conditions: list[str], limit: int) -> str:
+    """A FROM list of the latest events of each key in $1."""
+    return f"""
+        unnest($1::text[]) AS wanted, LATERAL (
+            SELECT {columns} FROM spikeline.events WHERE {all_of([within([stream]), "key = wanted", *conditions])}
+            ORDER BY time DESC, seq DESC LIMIT {limit:d}
+        ) AS latest
+    """
+
+
+async def _earlier_versions(
+    connection: Connection, stream: Stream, records: list[asyncpg.Record], period: Period
+) -> list[asyncpg.Record]:
+    """For each row among the records, its versions in the period and the last one before it."""
+    unknown = [record for record in records if record["previous"] is None]
+    if not unknown or not stream.profile.shape.keys:
+        return []
+    keys = sorted({record["key"] for record in unknown})
+    identity = f"ARRAY[{', '.join(map(field_sql, stream.profile.shape.keys))}]::text"
+    depth = MOST_VERSIONS_SEARCHED // len(keys)
+    during = _latest_of_each(stream, "time, seq, payload", period.of(Selection([])).time_conditions(), depth)
+    before = _latest_of_each(stream, "time, seq, payload", [f"time < {timestamp(period.since)}"], depth)
+    return await connection.fetch(
+        f"""
+        WITH rows AS (SELECT {identity} AS row FROM unnest($2::json[]) AS payload)
+        SELECT time, seq, payload FROM {during} WHERE {identity} IN (SELECT row FROM rows)
+        UNION ALL (
+            SELECT DISTINCT ON (row) time, seq, payload FROM (SELECT *, {identity} AS row FROM {before}) AS earlier
+            WHERE row IN (SELECT row FROM rows) ORDER BY row, time DESC, seq DESC
+        )
+        """,
+        keys,
+        [record["payload"] for record in unknown],
+    )
+
+
+def _with_diffs(
+    table: Source, records: list[asyncpg.Record], versions: list[asyncpg.Record], weight: float
+) -> list[Change]:
+    shape = table.stream.profile.shape
+    last: dict[str, dict[str, Any]] = {}
+    earlier: dict[int, dict[str, Any] | None] = defaultdict(lambda: None)
+    for version in sorted(versions, key=lambda version: version[:2]):
+        payload = decode_exactly(version["payload"])
+        row = repr([payload.get(name) for name in shape.keys])
+        earlier[version["seq"]], last[row] = last.get(row), payload
+    clocks = {shape.time_column, *table.bookkeeping}
+    changes = []
+    for record in records:
+        payload = decode_exactly(record["payload"])
+        old = decode_exactly(record["previous"]) if record["previous"] else earlier[record["seq"]]
+        diff = None
+        if old is not None and record["op"] != "delete":
+            after = dict(flatten(payload))
+            # Old values may be partial: replication can give just the key.
+            before = dict(flatten(old))
+            added = [name for name in after if name not in before and name.partition(".")[0] in old]
+            diff = {
+                name: [before.get(name), after.get(name)]
+                for name in [*before, *added]
+                if before.get(name) != after.get(name) and name not in clocks and not _CLOCK_FIELD.match(name)
+            }
+        changes.append(Change(table, record, payload, diff, weight))
+    return changes

@@ -1,0 +1,152 @@
+"""Looks for a rise within one entity or label value, which may hardly move the whole."""
+
+from dataclasses import dataclass, replace
+from datetime import timedelta
+
+import anyio.to_thread
+import asyncpg
+import numpy as np
+
+from spikeline.analysis.causes import Column
+from spikeline.analysis.causes.cube import Floats
+from spikeline.analysis.detection import FEWEST_EXCESS_ERRORS, Counts, Rise, find_rises, gain
+from spikeline.analysis.panel import View, earlier_days
+from spikeline.analysis.series import Grid, Period, pooled, series_by_source
+from spikeline.analysis.symptoms import is_symptom
+from spikeline.postgres import Connection
+from spikeline.timeline.groups import bucket_sql
+from spikeline.timeline.profile import ERRORS_SQL, HAS_ERRORS_SQL, Stream
+from spikeline.timeline.selection import union
+
+# Labels are read from each error's JSON, so among more errors than this only keys are searched.
+MOST_ERRORS_FOR_LABELS = 30_000
+MOST_ERRORS = 1_000_000
+MOST_LABELS = 6
+MOST_SCREENED = 12
+# Each suspect's own traffic is counted, until this many events have been.
+MOST_VERIFIED_EVENTS = 200_000
+SHORTEST_FLANK = timedelta(hours=1)
+# A part of the traffic is burstier than the whole, so its errors must at least multiply by this.
+LEAST_LIFT = 3
+
+
+@dataclass(frozen=True)
+class Pocket:
+    view: View
+    rise: Rise
+
+
+@dataclass(frozen=True)
+class _Suspect:
+    name: str
+    value: str
+    rise: Rise
+    looks: int
+    clumping: float
+
+
+def errors_to_read(pool: View) -> float:
+    return float(np.minimum(pool.today.errors, pool.today.events).sum())
+
+
+async def find_pocket(connection: Connection, pool: View, first: int) -> Pocket | None:
+    """Screens each value's errors against the pool's traffic, then checks suspects against their own."""
+    grid, errors = pool.today.grid, errors_to_read(pool)
+    if not FEWEST_EXCESS_ERRORS <= errors <= MOST_ERRORS:
+        return None
+    names = ["key", *(_label_names(pool.selection.streams) if errors <= MOST_ERRORS_FOR_LABELS else [])]
+
+    def columns(stream: Stream) -> str:
+        values = ["key", *(stream.labels.get(name, "NULL::text") for name in names[1:])]
+        return ", ".join([bucket_sql(grid.width), *values, f"sum({ERRORS_SQL})::float"])
+
+    positions = ", ".join(str(position) for position in range(1, len(names) + 2))
+    selection = Period(grid.start, grid.until).of(pool.selection)
+    rows = await connection.fetch(
+        union(selection.scans(columns, HAS_ERRORS_SQL, tail=f"GROUP BY {positions}"))
+    )
+    verified = 0.0
+    for suspect in await anyio.to_thread.run_sync(_screen, rows, names, pool, first):
+        view = await _view_of(connection, pool, suspect)
+        own_first = view.today.grid.index(grid.period(first, first).since)
+        rise = view.rise(own_first, looks=suspect.looks, clumping=suspect.clumping)
+        if rise and rise.errors >= LEAST_LIFT * rise.expected:
+            return Pocket(view, rise)
+        verified += view.today.events.sum()
+        if verified > MOST_VERIFIED_EVENTS:
+            break
+    return None
+
+
+def _label_names(streams: list[Stream]) -> list[str]:
+    names = (
+        label.name
+        for stream in streams
+        for label in stream.profile.labels
+        if label.read_field and label.name != stream.key_label and not is_symptom(label.read_field)
+    )
+    return list(dict.fromkeys(names))[:MOST_LABELS]
+
+
+def _screen(rows: list[asyncpg.Record], names: list[str], pool: View, first: int) -> list[_Suspect]:
+    if not rows:
+        return []
+    grid, exposure = pool.today.grid, pool.counts.exposure
+    times, *cells, errors = zip(*rows, strict=True)
+    index_of = {time: grid.index(time) for time in set(times)}
+    buckets = np.array([index_of[time] for time in times])
+    labelled: list[tuple[str, str]] = []
+    tables, looks = [], 0
+    for name, column in zip(names, map(Column.of, cells), strict=True):
+        sums = np.bincount(column.codes, errors) * ~column.missing()
+        kept = np.flatnonzero(sums >= FEWEST_EXCESS_ERRORS)[: MOST_ERRORS // grid.buckets]
+        if len(column.values) > 1:
+            row_of = np.full(len(sums), len(kept))
+            row_of[kept] = np.arange(len(kept))
+            places = row_of[column.codes] * grid.buckets + buckets
+            table = np.bincount(places, errors, (len(kept) + 1) * grid.buckets).reshape(-1, grid.buckets)
+            tables.append(table[:-1])
+            labelled += [(name, str(column.values[code])) for code in kept]
+            looks += len(sums)
+    if not labelled:
+        return []
+    table = np.concatenate(tables)
+    usual = np.outer(table.sum(axis=1), exposure / max(exposure.sum(), 1e-9)) + 1e-9
+    clumping = _clumping(table, usual)
+    suspects = [
+        _Suspect(*labelled[row], rise, looks, clumping)
+        for row in np.argsort(-_peaks(table, usual, first), kind="stable")[:MOST_SCREENED]
+        for rise in find_rises(Counts(table[row], exposure), first, clumping=clumping)[:1]
+    ]
+    return sorted(suspects, key=lambda suspect: -suspect.rise.score)
+
+
+def _clumping(table: Floats, usual: Floats) -> float:
+    """How many errors tend to come together, judged where errors are sparse. One value's few cannot tell."""
+    ratios = ((table - usual) ** 2).sum(axis=1) / usual.sum(axis=1)
+    sparse = ratios[table.mean(axis=1) < 2]
+    return max(float(np.median(sparse)), 1) if len(sparse) >= 4 else 1
+
+
+def _peaks(table: Floats, usual: Floats, first: int) -> Floats:
+    """A quick measure of each row's strongest rise, in which a steep one counts for more than a large one."""
+    seen, expected = (np.cumsum(np.pad(part[:, first:], ((0, 0), (1, 0))), axis=1) for part in (table, usual))
+    peaks = np.zeros(len(table))
+    for length in (length for length in (1, 2, 4, 8, 16, 32, 64) if length < seen.shape[1]):
+        errors, mean = (sums[:, length:] - sums[:, :-length] for sums in (seen, expected))
+        peaks = np.maximum(peaks, (gain(errors, mean + 1e-9) / (1 + mean / 20)).max(axis=1))
+    return peaks
+
+
+async def _view_of(connection: Connection, pool: View, suspect: _Suspect) -> View:
+    whole, rise = pool.today.grid, suspect.rise
+    flank = max(SHORTEST_FLANK // whole.width, 2 * (rise.end - rise.start), 12)
+    grid = Grid(*whole.period(rise.start - flank, rise.end + flank // 2), whole.width)
+    if suspect.name == "key":
+        selection = replace(pool.selection, key=suspect.value)
+    else:
+        selection = replace(pool.selection, where={**pool.selection.where, suspect.name: suspect.value})
+    today = pooled(grid, (await series_by_source(connection, selection, grid)).values())
+    days = await earlier_days(connection, selection, grid, pool.connected)
+    earlier = [pooled(next(iter(day.values())).grid, day.values()) for day in days]
+    return View(selection, today, earlier, pool.errors_only, pool.connected)

@@ -1,0 +1,127 @@
+"""Entities' latest rows in the table sources, and what the affected ones' have in common."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from math import lgamma, log
+from typing import Any
+
+from spikeline.analysis.investigation import Trait, clipped
+from spikeline.postgres import Connection
+from spikeline.replies import decode_exactly
+from spikeline.timeline.events import Event
+from spikeline.timeline.fields import flatten
+from spikeline.timeline.profile import Stream, within
+from spikeline.times import format_instant
+
+ROWS_SHOWN = 2
+"""For each entity and table."""
+VERSIONS_READ = 30
+MOST_FIELDS_SHOWN = 12
+MOST_COMPARED = 300
+MOST_TRAITS = 3
+COMMON_SHARE = 0.8
+# The log odds against chance that a shared value needs, on top of the cost of there being many fields.
+EVIDENCE = 2.5
+
+
+async def latest_rows(
+    connection: Connection, table: Stream, keys: Sequence[str], versions: int = VERSIONS_READ
+) -> dict[str, list[Event]]:
+    """Each key's rows as they now stand, however old, newest first. `versions` of each key are read."""
+    records = await connection.fetch(
+        f"""
+        SELECT wanted AS key, time, op, payload FROM unnest($1::text[]) AS wanted, LATERAL (
+            SELECT time, seq, op, payload FROM spikeline.events WHERE {within([table])} AND key = wanted
+            ORDER BY time DESC, seq DESC LIMIT {versions:d}
+        ) AS versions ORDER BY time DESC, seq DESC
+        """,
+        keys,
+    )
+    rows: dict[str, list[Event]] = defaultdict(list)
+    seen = set()
+    for record in records:
+        payload = decode_exactly(record["payload"])
+        identity = record["key"], repr([payload.get(name) for name in table.profile.shape.keys] or payload)
+        if identity not in seen and record["op"] != "delete":
+            row = {"source": table.name, "time": format_instant(record["time"]), "payload": payload}
+            rows[record["key"]].append(row)
+        seen.add(identity)
+    return rows
+
+
+def shown_row(row: Event, first_fields: Collection[str]) -> Event:
+    payload = row["payload"]
+    kept = set(sorted(payload, key=lambda name: name not in first_fields)[:MOST_FIELDS_SHOWN])
+    shown = {clipped(name): clipped(value, 60) for name, value in payload.items() if name in kept}
+    return (
+        row
+        | {"payload": shown}
+        | ({"more_fields": len(payload) - len(kept)} if len(payload) > len(kept) else {})
+    )
+
+
+async def common_traits(
+    connection: Connection, tables: Sequence[Stream], hit: Sequence[str], spared: Sequence[str]
+) -> list[Trait]:
+    """Values that nearly all affected entities' newest rows share, and that others' mostly lack."""
+    found: list[tuple[float, Trait]] = []
+    for table in tables if len(hit) > 1 else ():
+        affected = await _values(connection, table, hit[:MOST_COMPARED])
+        if len(affected) < 2:
+            continue
+        others = list(spared[:MOST_COMPARED])
+        if len(others) < MOST_COMPARED:
+            # Logs that hold only errors may name no healthy entity at all.
+            recent = await connection.fetch(
+                f"SELECT key FROM spikeline.events WHERE {within([table])} ORDER BY seq DESC LIMIT {MOST_COMPARED}"
+            )
+            others += sorted({record["key"] for record in recent} - {*hit, *others})
+        unaffected = await _values(connection, table, others[:MOST_COMPARED])
+        shared, elsewhere = (Counter(pair for row in rows for pair in row) for rows in (affected, unaffected))
+        needed = EVIDENCE + log(len({field for field, _ in shared}) or 1)
+        for (field, value), count in shared.items():
+            inside, outside = (count, len(affected)), (elsewhere[field, value], len(unaffected))
+            if (
+                count >= COMMON_SHARE * len(affected)
+                and (odds := _against_chance(*inside, *outside)) > needed
+            ):
+                trait = Trait(
+                    source=table.name, field=field, value=value, affected=inside, unaffected=outside
+                )
+                found.append((odds, trait))
+    return [trait for _, trait in sorted(found, key=lambda pair: -pair[0])[:MOST_TRAITS]]
+
+
+async def _values(connection: Connection, table: Stream, keys: Sequence[str]) -> list[list[tuple[str, str]]]:
+    newest = await latest_rows(connection, table, keys, versions=1)
+    time_column = table.profile.shape.time_column
+    return [
+        [
+            (clipped(field), _as_text(value))
+            for field, value in flatten(rows[0]["payload"])
+            if field != time_column
+        ]
+        for rows in newest.values()
+    ]
+
+
+def _as_text(value: Any) -> str:
+    text: str = clipped(
+        "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    )
+    return text
+
+
+def _against_chance(count: int, affected: int, other_count: int, unaffected: int) -> float:
+    """Minus the log of the chance that entities drawn at random would hold the value so often."""
+
+    def ways(pool: int, drawn: int) -> float:
+        return lgamma(pool + 1) - lgamma(drawn + 1) - lgamma(pool - drawn + 1)
+
+    if count * unaffected <= other_count * affected:
+        return 0
+    return (
+        ways(affected + unaffected, count + other_count)
+        - ways(affected, count)
+        - ways(unaffected, other_count)
+    )

@@ -1,0 +1,222 @@
+"""Puts findings into words, with the calls that check them."""
+
+import json
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+import numpy as np
+
+from spikeline.analysis.episodes import Episode
+from spikeline.analysis.investigation import Chart, Findings, RankedCause, clipped
+from spikeline.analysis.series import Period, Series
+from spikeline.timeline.selection import Selection
+from spikeline.times import format_instant
+
+MOST_POINTS = 64
+MOST_SEGMENTS_NAMED = 3
+TRAFFIC_SURGE = 1.5
+_BARS = "▁▂▃▄▅▆▇█"
+
+
+def chart_of(series: Series, shown: Period) -> Chart:
+    start, end = series.grid.indices(shown)
+    step = max(-((start - end) // MOST_POINTS), 1)
+    errors, totals = (
+        [int(part[index : min(index + step, end)].sum()) for index in range(start, end, step)]
+        for part in (series.errors, series.totals)
+    )
+    return Chart(
+        start=format_instant(series.grid.period(start, end).since),
+        bucket_seconds=round((series.grid.width * step).total_seconds()),
+        errors=errors,
+        totals=None if series.errors_only else totals,
+    )
+
+
+def describe_calm(
+    selection: Selection, series: Series, period: Period, chart: Chart, shift: Mapping[str, str] | None
+) -> str:
+    start, end = series.grid.indices(period)
+    errors, totals = series.errors[start:end], series.totals[start:end]
+    counted = series.grid.period(start, end)
+    amount = f"{errors.sum():,.0f} errors" + ("" if series.errors_only else f" in {totals.sum():,.0f} events")
+    sentences = [
+        f"No spike: {amount} {_span(counted)}" + (", within the usual swings." if errors.any() else ".")
+    ]
+    usual = np.percentile(series.totals[series.totals > 0], 30)
+    if shift:
+        sentences = [
+            f"No spike: {amount} {_span(counted)}. Errors rose only with more traffic from {_segment(shift)}, "
+            "which always fails more often than the rest, at the same error rate as before."
+        ]
+    elif np.count_nonzero(series.totals) < 4:
+        sentences.append("There is too little history to judge by. Set spike_start to compare two periods.")
+    elif not series.errors_only and totals.max() > TRAFFIC_SURGE * usual + 5 * np.sqrt(usual):
+        peak = series.grid.period(start + int(totals.argmax()), end).since
+        sentences.append(
+            f"There was more traffic at the same error rate: {totals.max() / usual:.1f} times the usual "
+            f"at {_clock(peak)}."
+        )
+    check = _call(selection, counted, bucket=f"{chart.bucket_seconds}s")
+    return "\n".join([" ".join(sentences), _bars(chart), "Check:", check])
+
+
+def describe(findings: Findings, episode: Episode, patterns_period: Period, *, sampled: bool) -> str:
+    assert findings.series
+    sentences = [_spike(findings, episode), _causes(findings, episode), *_evidence(findings, episode)]
+    if sampled and findings.causes:
+        sentences.append("Counts are exact; the causes' rates and shares are estimated from a sample.")
+    checks = _checks(findings, episode, patterns_period)
+    return "\n".join([" ".join(filter(None, sentences)), _bars(findings.series), "Check:", *checks])
+
+
+def _spike(findings: Findings, episode: Episode) -> str:
+    spike = findings.spike
+    assert spike
+    when = f"since {_moment(episode.spike.since)}, ongoing" if spike.ongoing else _span(episode.spike)
+    rate = f" ({spike.errors / spike.total:.1%} of {spike.total:,} events)" if spike.total else ""
+    if not episode.baseline:
+        return f"{spike.errors:,} errors{rate} {when}. There are no events around that to compare with."
+    amount = f"{spike.errors:,} errors{rate} against {spike.expected:,g} expected"
+    if not episode.significant:
+        return f"The given window, {when}, has {amount}, which overall is within the usual swings."
+    if episode.expected is not None:
+        return f"Errors were already high before this range, {when}: {amount} from earlier days."
+    local = " It is confined to a small part of the traffic." if episode.local_excess else ""
+    return f"Errors spiked {when}: {amount}.{local}"
+
+
+def _causes(findings: Findings, episode: Episode) -> str:
+    if not findings.causes:
+        return (
+            "The rise is everywhere: no segment stands out."
+            if episode.significant
+            else "No segment stands out."
+        )
+    cause = findings.causes[0]
+    named = " and ".join(map(_segment, cause.segments[:MOST_SEGMENTS_NAMED]))
+    if len(cause.segments) > MOST_SEGMENTS_NAMED:
+        named += f" and {len(cause.segments) - MOST_SEGMENTS_NAMED} more"
+    if cause.rate is None:
+        change = f"{cause.errors:,} errors against {cause.expected:,g}"
+    else:
+        before = "none of it before" if cause.rate_before is None else f"{cause.rate_before:.1%} before"
+        change = f"{cause.rate:.1%} failing, {before}"
+    return f"{cause.share:.0%} of the excess is in {named} ({change})."
+
+
+def _evidence(findings: Findings, episode: Episode) -> list[str]:
+    sentences = []
+    if count := findings.affected_total:
+        sentences.append(f"{count:,} entities were hit." if count > 1 else "1 entity was hit.")
+    for trait in findings.in_common[:1]:
+        sharing, compared = trait.affected
+        who = f"All {sharing}" if sharing == count else f"{sharing} of {compared} compared"
+        sentences.append(
+            f"{who} have {_segment({trait.field: trait.value})} in {trait.source}, "
+            f"against {trait.unaffected[0]} of {trait.unaffected[1]} others."
+        )
+    for pattern in findings.new_patterns[:1]:
+        kind = "A message surged" if pattern.before else "A new message appeared"
+        sentences.append(f"{kind}: {_quoted(clipped(pattern.pattern))} ({pattern.count:,} times).")
+    for change in findings.changes[:1]:
+        if "diff" in change:
+            name, (old, new) = next(iter(change["diff"].items()))
+            what = f"{_plain(name)} went from {_quoted(old)} to {_quoted(new)} for {_plain(change['key'])}"
+        else:
+            what = _quoted(clipped(change.get("text") or change.get("op") or change["type"]))
+        time = datetime.fromisoformat(change["time"])
+        sentences.append(
+            f"Likeliest change, as evidence and not proof: in {change['source']} at {_clock(time)}, {what}."
+        )
+    return sentences
+
+
+def _checks(findings: Findings, episode: Episode, patterns_period: Period) -> list[str]:
+    selection, spike = episode.panel.selection, episode.spike
+    compared = Period(min(spike.since, (episode.baseline or spike).since), spike.until)
+    checks = [_call(selection, compared, bucket=f"{episode.panel.grid.width.total_seconds():.0f}s")]
+    for cause in findings.causes[:1]:
+        checks.append(_call(selection, spike, group_by=_dimensions(cause), where=_narrowed(selection, cause)))
+    if findings.affected:
+        checks.append(_call(selection, spike, group_by=["key"]))
+    for trait in findings.in_common[:1]:
+        checks.append(
+            _line(sources=[trait.source], since="100y", group_by=["key"], where={trait.field: trait.value})
+        )
+    if findings.new_patterns:
+        calm = any(pattern.severity in ("trace", "debug", "info") for pattern in findings.new_patterns)
+        least = {} if calm else {"min_severity": "warning"}
+        checks.append(_call(selection, patterns_period, group_by=["pattern"], **least))
+    for change in findings.changes[:1]:
+        until = format_instant(datetime.fromisoformat(change["time"]) + timedelta.resolution)
+        checks.append(
+            _line(
+                sources=[change["source"]],
+                key=change["key"],
+                since="100y",
+                until=until,
+                include_payload=True,
+                limit=5,
+            )
+        )
+    return checks
+
+
+def _dimensions(cause: RankedCause) -> list[str]:
+    return list(dict.fromkeys(name for segment in cause.segments for name in segment))[:10]
+
+
+def _narrowed(selection: Selection, cause: RankedCause) -> dict[str, Any]:
+    """A filter on the dimensions that all of the cause's segments name."""
+    shared = [name for name in _dimensions(cause) if all(name in segment for segment in cause.segments)]
+    values = {name: list(dict.fromkeys(segment[name] for segment in cause.segments)) for name in shared}
+    return {**selection.where, **{name: own if len(own) > 1 else own[0] for name, own in values.items()}}
+
+
+def _call(selection: Selection, period: Period, **more: Any) -> str:
+    since, until = map(format_instant, period)
+    sources = [stream.name for stream in selection.streams]
+    return _line(**{"sources": sources, "since": since, "until": until, "where": selection.where, **more})
+
+
+def _line(**arguments: Any) -> str:
+    given = {name: value for name, value in arguments.items() if value}
+    return f"query_timeline {json.dumps(given, ensure_ascii=False, separators=(',', ':'))}"
+
+
+def _bars(chart: Chart) -> str:
+    peak = max(chart.errors, default=0)
+    bars = "".join(_BARS[round(errors / max(peak, 1) * (len(_BARS) - 1))] for errors in chart.errors)
+    seconds = chart.bucket_seconds
+    width = f"{seconds // 60}m" if seconds % 60 == 0 else f"{seconds}s"
+    return f"{_clock(datetime.fromisoformat(chart.start))} {bars} errors per {width}, peak {peak:,}"
+
+
+def _segment(segment: Mapping[str, str]) -> str:
+    return ", ".join(f"{_plain(name)}={_plain(value)}" for name, value in segment.items())
+
+
+def _plain(text: str) -> str:
+    """Ingested text is quoted unless it is one word, so that it cannot pass for part of the summary."""
+    return (
+        text if 0 < len(text) <= 60 and text.isprintable() and " " not in text else _quoted(clipped(text, 60))
+    )
+
+
+def _quoted(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _span(period: Sequence[datetime]) -> str:
+    since, until = period
+    return f"from {_moment(since)} to {_clock(until) if since.date() == until.date() else _moment(until)}"
+
+
+def _moment(instant: datetime) -> str:
+    return f"{instant:%Y-%m-%d} {_clock(instant)} UTC"
+
+
+def _clock(instant: datetime) -> str:
+    return f"{instant:%H:%M:%S}".removesuffix(":00")
