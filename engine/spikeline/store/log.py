@@ -9,7 +9,7 @@ from xxhash import xxh3_128_digest
 
 from spikeline.errors import Unavailable
 from spikeline.postgres import Connection
-from spikeline.store import segments
+from spikeline.store import buffers, segments
 from spikeline.store.database import Store
 from spikeline.store.jobs import Job
 from spikeline.writer.copy import Rows, copy_in
@@ -139,13 +139,17 @@ async def appending(store: Store, source: Job, epoch: int | None = None) -> Asyn
     """
     store.require_room()
     async with store.writing() as connection, connection.transaction():
-        last_seq = await connection.fetchval(
-            "SELECT last_seq FROM spikeline.logs WHERE source_id = $1 FOR NO KEY UPDATE", source.id
+        locked = await connection.fetchrow(
+            f"SELECT last_seq, {buffers.BOUNDED_SINKS_SQL} FROM spikeline.logs WHERE source_id = $1 FOR NO KEY UPDATE",
+            source.id,
         )
-        if last_seq is None:
+        if locked is None:
             raise Superseded(source)
+        last_seq, bounded_sinks = locked
         append = Append(connection, source, last_seq)
         yield append
+        if bounded_sinks and append.rows:
+            await buffers.admit(connection, bounded_sinks, source.id, last_seq, append.rows, append.bytes)
         await _close_batch(append, epoch)
     store.heads.advance(source.id, last_seq + append.rows)
 

@@ -1,0 +1,1 @@
+"""Delivers events to users' Postgres tables, exactly once."""

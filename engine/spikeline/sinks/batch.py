@@ -1,0 +1,109 @@
+"""What is delivered, wherever it came from: rows as COPY text, and the position that they lead to."""
+
+import re
+from collections import Counter
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+
+from spikeline.postgres import Connection
+from spikeline.writer.copy import Rows
+
+if TYPE_CHECKING:
+    from spikeline.sinks.destination import Destination
+
+Position = dict[str, Any]
+"""Any JSON object. Only the reader knows what it means."""
+
+Action = Literal["insert", "update", "delete", "truncate", "refuse"]
+
+_ESCAPE = re.compile(rb"\\.", re.DOTALL)
+_CONTROLS = {rb"\b": b"\b", rb"\f": b"\f", rb"\n": b"\n", rb"\r": b"\r", rb"\t": b"\t", rb"\v": b"\v"}
+
+
+@dataclass(frozen=True)
+class Form:
+    """What a row does, and which columns it gives. An insert obeys `on_conflict`."""
+
+    action: Action
+    columns: tuple[str, ...] = ()
+    reason: str = ""
+    """Why a row is refused."""
+
+    @property
+    def width(self) -> int:
+        """Fields in a line. A row with no columns is an empty line, which reads as one."""
+        return max(1, len(self.columns))
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Consecutive rows of one form, in COPY's text format."""
+
+    form: Form
+    rows: Rows
+
+    @cached_property
+    def lines(self) -> list[bytes]:
+        return self.rows.data.split(b"\n")[:-1]
+
+    def cut(self, size: int) -> Iterator["Stretch"]:
+        if self.rows.count <= size:
+            yield self
+            return
+        for start in range(0, self.rows.count, size):
+            lines = self.lines[start : start + size]
+            yield Stretch(self.form, Rows(b"\n".join(lines) + b"\n", len(lines)))
+
+    def fields(self) -> list[bytes]:
+        """Every field of every row, row by row."""
+        return self.rows.data.replace(b"\n", b"\t").split(b"\t")[:-1]
+
+
+def array_literal(fields: Sequence[bytes]) -> bytes:
+    """COPY fields as the text of one Postgres array."""
+    joined = b"\t".join(fields).replace(b'"', b'\\"').replace(b"\t", b'","')
+    literal = b'{"' + joined + b'"}'
+    if b"\\" not in literal:
+        return literal
+    return _ESCAPE.sub(lambda match: _CONTROLS.get(match[0], match[0]), literal.replace(b'"\\N"', b"NULL"))
+
+
+class Original(NamedTuple):
+    """What a row was made from. A dead letter keeps it, so that a replay can fit a table that has changed."""
+
+    op: str | None
+    payload: str
+    """A JSON object."""
+    own: str | None = None
+    """A JSON object of values for the columns that the payload lacks."""
+
+
+@dataclass
+class Batch:
+    source: str
+    stretches: list[Stretch]
+    position: Position
+    """Where the reader stands once this batch is committed."""
+    originals: Callable[[list[int]], Awaitable[list[Original]]]
+    """Given the ascending indexes of the rows that failed."""
+    unmapped: Counter[str] = field(default_factory=Counter)
+    replays: list[int] | None = None
+    """For a batch of dead letters: each row's rank."""
+    abandons: list[int] = field(default_factory=list)
+    """The ranks of dead letters that are given up with this batch."""
+
+    @property
+    def count(self) -> int:
+        return sum(stretch.rows.count for stretch in self.stretches)
+
+
+class Reader(Protocol):
+    """Where a sink's batches come from."""
+
+    def batches(self, destination: "Destination", position: Position) -> AsyncGenerator[Batch | None, None]:
+        """Every batch after a position, which is empty at first, for ever. None says that nothing is due."""
+
+    async def release(self, connection: Connection, position: Position) -> None:
+        """Hears, in a transaction of the store, that everything up to a position is delivered."""

@@ -1,0 +1,102 @@
+"""The rows that a table refused: listing them, and trying them again."""
+
+from collections.abc import AsyncGenerator
+from itertools import groupby
+
+from spikeline.postgres import Connection
+from spikeline.replies import LIST_CHARACTERS, decode_cursor, decode_exactly, encode_cursor, that_fit
+from spikeline.sinks.batch import Batch, Original, Position
+from spikeline.sinks.destination import Destination
+from spikeline.sinks.models import DeadLetter
+from spikeline.sinks.shaping import Shaper
+from spikeline.store.database import Store
+from spikeline.timeline.events import cut_to
+from spikeline.timeline.profile import Shape
+from spikeline.times import format_instant
+
+PAGE_LETTERS = 200
+REPLAY_LETTERS = 2000
+REPLAY_BYTES = 10_000_000
+
+# Those whose commit has happened, and that no later one has closed.
+OPEN_LETTERS_SQL = """
+    spikeline.dead_letters JOIN spikeline.sinks USING (job_id)
+    WHERE failed_in <= commits AND coalesce(closed_in > commits, true)
+"""
+
+
+async def page(
+    connection: Connection, job_id: int, cursor: str | None
+) -> tuple[list[DeadLetter], str | None]:
+    """Oldest first, which is the order of a replay."""
+    after = min(max(decode_cursor(cursor, int), -1), 2**62) if cursor else -1
+    rows = await connection.fetch(
+        f"""
+        SELECT rank, source, reason, failed_at, op, payload, coalesce(superseded_in <= commits, false) AS superseded
+        FROM {OPEN_LETTERS_SQL} AND job_id = $1 AND rank > $2 ORDER BY rank LIMIT {PAGE_LETTERS + 1}
+        """,
+        *(job_id, after),
+    )
+    letters = that_fit(
+        [
+            DeadLetter(
+                **{name: row[name] for name in ("source", "reason", "op", "superseded")},
+                failed_at=format_instant(row["failed_at"]),
+                **cut_to({"payload": decode_exactly(row["payload"])}, LIST_CHARACTERS // 4),
+            )
+            for row in rows[:PAGE_LETTERS]
+        ],
+        LIST_CHARACTERS * 3 // 4,
+    )
+    return letters, encode_cursor(rows[len(letters) - 1]["rank"]) if len(letters) < len(rows) else None
+
+
+async def ask_for_replay(connection: Connection, job_id: int) -> None:
+    await connection.execute(
+        "UPDATE spikeline.dead_letters SET replay_wanted = true WHERE job_id = $1", job_id
+    )
+
+
+async def awaiting_replay(connection: Connection, job_id: int) -> bool:
+    wanted = f"SELECT EXISTS (SELECT FROM {OPEN_LETTERS_SQL} AND job_id = $1 AND replay_wanted)"
+    return bool(await connection.fetchval(wanted, job_id))
+
+
+async def replays(
+    store: Store, job_id: int, destination: Destination, shapes: dict[str, Shape], position: Position
+) -> AsyncGenerator[Batch, None]:
+    """The letters that are asked for, shaped anew for the table as it is now."""
+    after = -1
+    while True:
+        async with store.writing() as connection:
+            letters = await connection.fetch(
+                f"""
+                SELECT op, payload, own, rank, source, superseded_in FROM (
+                    SELECT *, sum(octet_length(payload)) OVER (ORDER BY rank) - octet_length(payload) AS bytes_before
+                    FROM spikeline.dead_letters WHERE job_id = $1 AND rank > $2 AND replay_wanted
+                    ORDER BY rank LIMIT {REPLAY_LETTERS}
+                ) AS letters WHERE bytes_before < {REPLAY_BYTES} ORDER BY rank
+                """,
+                *(job_id, after),
+            )
+        if not letters:
+            return
+        after = letters[-1]["rank"]
+        for source, group in groupby(letters, lambda letter: letter["source"]):
+            alike = list(group)
+            live = [letter for letter in alike if letter["superseded_in"] is None]
+            stretches = await Shaper(destination, shapes.get(source, Shape())).stretches(
+                [tuple(row) for row in live]
+            )
+            yield Batch(
+                source,
+                stretches,
+                position,
+                _already_stored,
+                replays=[letter["rank"] for letter in live],
+                abandons=[letter["rank"] for letter in alike if letter["superseded_in"] is not None],
+            )
+
+
+async def _already_stored(indexes: list[int]) -> list[Original]:
+    return []

@@ -1,0 +1,152 @@
+"""One run of a sink: sets up, delivers, and starts again from the ledger after a failure."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, replace
+
+import anyio
+import asyncpg
+
+from spikeline.errors import SpikelineError
+from spikeline.runtime.run import Halt, Run
+from spikeline.secrets import explain
+from spikeline.sinks import dead_letters, ledger, partitions
+from spikeline.sinks.batch import Batch, Position, Reader
+from spikeline.sinks.destination import Destination
+from spikeline.sinks.options import SinkOptions
+from spikeline.sinks.pipeline import Pipeline
+from spikeline.sinks.records import Records
+from spikeline.sinks.setup import Setup
+from spikeline.sinks.target import Target
+from spikeline.sinks.writing import TableChanged, Writer
+from spikeline.store.database import Store
+from spikeline.store.log import Superseded
+from spikeline.tasks import task_group
+from spikeline.timeline.profile import Shape
+from spikeline.writer.concurrency import Concurrency
+from spikeline.writer.retry import fibonacci_waits, is_retryable
+
+UPKEEP_SECONDS = 60
+UPKEEP_RETRY_SECONDS = 2
+
+
+def concurrency_of(config: SinkOptions) -> Concurrency:
+    wanted, adaptive = config.request.concurrency, config.request.adaptive_concurrency
+    if wanted != "adaptive":
+        limit = 1 if wanted == "none" else min(wanted, config.pool_size)
+        return Concurrency(limit, limit, limit)
+    highest = min(adaptive.max_concurrency_limit, config.pool_size)
+    tuning = (adaptive.decrease_ratio, adaptive.ewma_alpha, adaptive.rtt_deviation_scale)
+    return Concurrency(min(adaptive.initial_concurrency, highest), 1, highest, *tuning)
+
+
+def table_id(config: SinkOptions) -> str:
+    return f"{config.endpoint} {config.table_name}"
+
+
+@dataclass
+class Delivery:
+    store: Store
+    target: Target
+    run: Run
+    reader: Reader
+    setup: Setup
+
+    def __post_init__(self) -> None:
+        self._records = Records(self.store, self.run, self.reader)
+        self._concurrency = concurrency_of(self.target.config)
+        self._pipeline: Pipeline | None = None
+
+    async def keep_delivering(self) -> None:
+        request = self.target.config.request
+        retries, waits, failing_since = 0, None, 0.0
+        while True:
+            self._pipeline = None
+            try:
+                await self._deliver(cautious=waits is not None)
+            except TableChanged:
+                continue
+            except Superseded:
+                raise
+            except Exception as error:
+                with suppress(SpikelineError):
+                    await self._records.count_error()
+                if not is_retryable(error):
+                    if isinstance(error, asyncpg.PostgresError):
+                        raise SpikelineError(
+                            f"{self.target.config.table_name} takes no rows ({explain(error)}). "
+                            "The backlog is kept, and goes once that is put right."
+                        ) from None
+                    raise
+                if waits is None or (self._pipeline and self._pipeline.has_worked):
+                    first, longest = request.retry_initial_backoff_secs, request.retry_max_duration_secs
+                    waits = fibonacci_waits(first, longest, jitter=request.retry_jitter_mode == "full")
+                    retries, failing_since = 0, anyio.current_time()
+                # A lock is waited for in short turns, which together make one attempt.
+                locked = isinstance(error, asyncpg.LockNotAvailableError)
+                if (
+                    not locked
+                    or anyio.current_time() - failing_since >= request.timeout_secs * (retries + 1) - 1
+                ):
+                    retries += 1
+                if request.retry_attempts is not None and retries > request.retry_attempts:
+                    raise Halt(
+                        f"Gave up after {request.retry_attempts} retries: {explain(error)} "
+                        "The backlog is kept. Resume the sink to try again."
+                    ) from None
+                self._concurrency.failed()
+                wait = next(waits)
+                self.run.report(
+                    "retrying", error=explain(error), retry_in=wait, concurrency=self._concurrency.limit
+                )
+                await anyio.sleep(wait)
+
+    async def _deliver(self, *, cautious: bool) -> None:
+        config = self.target.config
+        progress, set_up_for = await self._records.open()
+        setup, ledger_id = replace(self.setup, ddl=[], warnings=[]), None
+        async with self.target.transaction() as connection:
+            destination = await setup.run(connection, may_create=set_up_for != table_id(config))
+            if destination.ledger:
+                ledger_id = f"{config.endpoint} {destination.ledger}"
+                progress = await ledger.claim(connection, destination.ledger, self.run, progress, ledger_id)
+        await self._records.recover(progress, table_id(config))
+        self._concurrency.in_flight = 0
+        self._pipeline = Pipeline(
+            self.run,
+            Writer(self.target, destination),
+            self._records,
+            self._concurrency,
+            progress,
+            ledger_id,
+            cautious=cautious,
+        )
+        shapes = {stream.name: stream.profile.shape for stream in setup.streams}
+        async with task_group() as tasks:
+            if config.ttl:
+                tasks.start_soon(self._keep_partitions, self._pipeline, await self._upkeep(self._pipeline))
+            await self._pipeline.deliver(self._batches(destination, shapes, progress.position))
+
+    async def _batches(
+        self, destination: Destination, shapes: dict[str, Shape], position: Position
+    ) -> AsyncGenerator[Batch | None, None]:
+        replays = dead_letters.replays(self.store, self.run.job.id, destination, shapes, position)
+        for batches in (replays, self.reader.batches(destination, position)):
+            async with aclosing(batches):
+                async for batch in batches:
+                    yield batch
+
+    async def _keep_partitions(self, pipeline: Pipeline, up_to_date: bool) -> None:
+        while True:
+            await anyio.sleep(UPKEEP_SECONDS if up_to_date else UPKEEP_RETRY_SECONDS)
+            up_to_date = await self._upkeep(pipeline)
+
+    async def _upkeep(self, pipeline: Pipeline) -> bool:
+        """Rows wait in the default partition meanwhile, so a failure here holds up no delivery."""
+        try:
+            await partitions.keep_up(self.target, pipeline.writer.destination.table)
+        except (asyncpg.PostgresError, asyncpg.InterfaceError, OSError, SpikelineError) as error:
+            pipeline.note(upkeep_error=explain(error))
+            return False
+        pipeline.note(upkeep_error=None)
+        return True

@@ -1,0 +1,239 @@
+"""Testing, declaring, managing and running sinks."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+
+import anyio
+import asyncpg
+
+from spikeline.errors import Conflict, InvalidInput, NotFound, Unavailable, suggest
+from spikeline.models import stored_form
+from spikeline.postgres.databases import Databases
+from spikeline.replies import page_of
+from spikeline.runtime.health import first_report
+from spikeline.runtime.run import Run
+from spikeline.secrets import Vault, explain
+from spikeline.secrets.dsn import is_dsn
+from spikeline.sinks import dead_letters, partitions
+from spikeline.sinks.delivery import Delivery
+from spikeline.sinks.destination import Destination
+from spikeline.sinks.inputs import Inputs
+from spikeline.sinks.models import SinkCommand, SinkDeclaration, SinkReply, SinkStatus
+from spikeline.sinks.options import SinkOptions
+from spikeline.sinks.setup import Setup
+from spikeline.sinks.spellings import usual_spelling
+from spikeline.sinks.status import read_statuses
+from spikeline.sinks.target import Target, endpoint_from_environment
+from spikeline.sinks.trial import trial_reply, warnings_of
+from spikeline.store import buffers, jobs
+from spikeline.store.database import Store
+from spikeline.store.jobs import Draft, Job
+from spikeline.timeline.profile import Profile, Stream
+from spikeline.validation import validate
+from spikeline.writer.retry import is_retryable
+
+SETUP_SECONDS = 18
+REPLAY_SECONDS = 20
+_FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, OSError)
+
+
+@dataclass(frozen=True)
+class Sinks:
+    store: Store
+    vault: Vault
+    databases: Databases
+
+    async def manage(self, command: SinkCommand, *, by_person: bool) -> SinkReply:
+        if command.action == "list":
+            page, next_cursor = page_of(await self.statuses(), command.cursor)
+            return SinkReply(sinks=page, next_cursor=next_cursor)
+        if command.action == "test":
+            return await self._test(command, by_person)
+        if command.name is None:
+            raise InvalidInput(f"name is required for {command.action}.")
+        if command.action == "create":
+            return await self._create(SinkDeclaration(name=command.name, config=command.config), by_person)
+        async with self.store.control() as connection:
+            sink = await jobs.get(connection, "sink", command.name)
+        match command.action:
+            case "status":
+                return SinkReply(sink=await self._status(sink))
+            case "update":
+                return await self._update(sink, command, by_person)
+            case "pause" | "resume":
+                sink = await jobs.set_paused(self.store, "sink", sink.name, command.action == "pause")
+                await first_report(self.store, sink)
+                return SinkReply(sink=await self._status(sink))
+            case "dead_letters":
+                async with self.store.control() as connection:
+                    letters, next_cursor = await dead_letters.page(connection, sink.id, command.cursor)
+                return SinkReply(dead_letters=letters, next_cursor=next_cursor)
+            case "replay":
+                return await self._replay(sink)
+            case "delete":
+                return await self._delete(sink)
+
+    async def statuses(self) -> list[SinkStatus]:
+        async with self.store.control() as connection:
+            return await read_statuses(connection, await jobs.all_of(connection, "sink"))
+
+    async def prepare(
+        self, declaration: SinkDeclaration, *, by_person: bool, pending: Sequence[Draft] = ()
+    ) -> Draft:
+        """Checks a declaration against its database. Only the vault is changed.
+
+        `pending` holds the sources that will be saved along with it.
+        """
+        setup = await self._checked(declaration, by_person, pending)
+        return _draft(declaration.name, setup, await self._set_up(setup, keep=False))
+
+    async def run(self, run: Run) -> None:
+        config = SinkOptions.model_validate(run.job.spec["config"])
+        setup = await self._setup(config)
+        inputs = Inputs(self.store, run.job.id, config, setup.streams)
+        await Delivery(self.store, Target(self.databases, config), run, inputs, setup).keep_delivering()
+
+    async def _checked(
+        self, declaration: SinkDeclaration, by_person: bool, pending: Sequence[Draft] = ()
+    ) -> Setup:
+        config = validate(SinkOptions, declaration.config, under=("config",))
+        if config.endpoint == "env":
+            if not by_person:
+                raise InvalidInput("endpoint: 'env' is allowed only in a catalog. Give a URL or secret:NAME.")
+            config.endpoint = endpoint_from_environment()
+        if not (config.endpoint.startswith("secret:") or is_dsn(config.endpoint)):
+            raise InvalidInput("endpoint must be a postgresql:// or postgres:// URL, or secret:NAME.")
+        setup = await self._setup(await self.vault.protect(config), pending)
+        for pattern in config.inputs:
+            if any(jobs.matches(stream.name, [pattern]) for stream in setup.streams):
+                continue
+            if not set(pattern) & set("*?["):
+                async with self.store.control() as connection:
+                    names = [source.name for source in await jobs.all_of(connection, "source")]
+                raise NotFound(f"inputs: there is no source named '{pattern}'. {suggest(pattern, names)}")
+            setup.warnings.append(f"The input '{pattern}' matches no source yet.")
+        return setup
+
+    async def _setup(self, config: SinkOptions, pending: Sequence[Draft] = ()) -> Setup:
+        async with self.store.control() as connection:
+            stored = await jobs.all_of(connection, "source", deleted_too=True)
+        everyone: list[Job | Draft] = [*stored, *pending]
+        sources = {s.name: s for s in everyone if s.kind == "source" and jobs.matches(s.name, config.inputs)}
+        ids = {source.name: source.id for source in stored}
+        streams = [
+            Stream(ids.get(name, 0), name, source.spec["connector"], Profile.model_validate(source.facts), [])
+            for name, source in sources.items()
+        ]
+        tables = {
+            name: source.spec["config"]
+            for name, source in sources.items()
+            if source.spec["connector"] == "postgres" and not (isinstance(source, Job) and source.deleted)
+        }
+        return Setup(self.vault, config, streams, tables)
+
+    async def _set_up(self, setup: Setup, *, keep: bool) -> Destination:
+        target = Target(self.databases, setup.config)
+        async with _explained(setup.config), target.transaction(keep=keep) as connection:
+            destination = await setup.run(connection)
+        if keep and setup.config.ttl:
+            # The running sink finishes whatever is left.
+            with anyio.move_on_after(SETUP_SECONDS), suppress(*_FAILURES):
+                await partitions.keep_up(target, destination.table)
+        return destination
+
+    async def _test(self, command: SinkCommand, by_person: bool) -> SinkReply:
+        declaration = SinkDeclaration(name=command.name or "test", config=command.config)
+        if command.name and not command.config:
+            async with self.store.control() as connection:
+                declaration.config = (await jobs.get(connection, "sink", command.name)).spec["config"]
+        setup = await self._checked(declaration, by_person)
+        return trial_reply(declaration.name, setup, await self._set_up(setup, keep=False))
+
+    async def _create(self, declaration: SinkDeclaration, by_person: bool) -> SinkReply:
+        setup = await self._checked(declaration, by_person)
+        async with self.store.control() as connection:
+            existing = await jobs.find(connection, "sink", declaration.name)
+        # Before any table is made.
+        if existing and existing.spec["config"] != stored_form(setup.config):
+            raise Conflict(
+                f"A sink named '{existing.name}' exists with other settings. "
+                "Change it with the update action of manage_sink, or choose another name."
+            )
+        draft = _draft(declaration.name, setup, await self._set_up(setup, keep=True))
+        return await self._saved(await jobs.create(self.store, draft), draft)
+
+    async def _update(self, sink: Job, command: SinkCommand, by_person: bool) -> SinkReply:
+        try:
+            changes = usual_spelling(command.config)
+        except ValueError as error:
+            raise InvalidInput(f"config: {error}.") from None
+        for given, replaced in (("table", "hypertable"), ("hypertable", "table")):
+            if changes.get(given):
+                changes.setdefault(replaced, None)
+        declaration = SinkDeclaration(name=sink.name, config=jobs.merged(sink.spec["config"], changes))
+        setup = await self._checked(declaration, by_person)
+        draft = _draft(sink.name, setup, await self._set_up(setup, keep=True))
+        async with jobs.editing(self.store) as connection:
+            sink = await jobs.save(connection, draft)
+        return await self._saved(sink, draft)
+
+    async def _saved(self, sink: Job, draft: Draft) -> SinkReply:
+        await first_report(self.store, sink)
+        note = f"Its credentials are kept in {await self.vault.place()}, and only references are shown."
+        return SinkReply(sink=await self._status(sink), warnings=list(draft.warnings), notes=[note])
+
+    async def _status(self, sink: Job) -> SinkStatus:
+        async with self.store.control() as connection:
+            statuses = await read_statuses(connection, [sink], in_full=True)
+        if not statuses:
+            raise NotFound(f"The sink '{sink.name}' has been deleted.")
+        return statuses[0]
+
+    async def _replay(self, sink: Job) -> SinkReply:
+        """The running sink does it, so that replayed rows take their turn among the others."""
+        async with self.store.control() as connection:
+            await dead_letters.ask_for_replay(connection, sink.id)
+        await jobs.set_paused(self.store, "sink", sink.name, sink.paused)
+        deadline = anyio.current_time() + REPLAY_SECONDS
+        while True:
+            async with self.store.control() as connection:
+                waiting = await dead_letters.awaiting_replay(connection, sink.id)
+            status = await self._status(sink)
+            if not waiting:
+                return SinkReply(sink=status)
+            if status.state not in ("starting", "ok") or anyio.current_time() > deadline:
+                return SinkReply(
+                    sink=status, notes=["The replay goes on when the sink can write. See its status."]
+                )
+            await anyio.sleep(0.05)
+
+    async def _delete(self, sink: Job) -> SinkReply:
+        status = await self._status(sink)
+        async with jobs.editing(self.store) as connection:
+            await jobs.remove(connection, sink.id)
+        note = "Its table and the rows in it stay. Its dead letters are erased, and its backlog is not delivered."
+        return SinkReply(sink=status.model_copy(update={"state": "deleted"}), notes=[note])
+
+
+def _draft(name: str, setup: Setup, destination: Destination) -> Draft:
+    config, buffer = setup.config, setup.config.buffer
+    facts = buffers.bounds(buffer.most_events, buffer.max_size, blocks=buffer.when_full == "block")
+    spec = {"config": stored_form(config)}
+    return Draft(
+        "sink", name, spec, facts, config.inputs, config.start == "latest", warnings_of(setup, destination)
+    )
+
+
+@asynccontextmanager
+async def _explained(config: SinkOptions) -> AsyncIterator[None]:
+    try:
+        with anyio.fail_after(SETUP_SECONDS):
+            yield
+    except _FAILURES as error:
+        if is_retryable(error):
+            raise Unavailable(f"The sink's database did not answer ({explain(error)}). Try again.") from None
+        raise InvalidInput(
+            f"Postgres refused to set up {config.table_name} ({explain(error)}). "
+            "Check the role's privileges, or create the table yourself."
+        ) from None

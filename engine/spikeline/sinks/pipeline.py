@@ -1,0 +1,169 @@
+"""Writes several batches at once, and commits them in order."""
+
+from collections import Counter
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from typing import Any
+
+import anyio
+import asyncpg
+from anyio.abc import TaskStatus
+
+from spikeline.postgres import Connection
+from spikeline.runtime.run import Run
+from spikeline.sinks import ledger
+from spikeline.sinks.batch import Batch
+from spikeline.sinks.ledger import Progress
+from spikeline.sinks.records import Records
+from spikeline.sinks.target import LOCK_SECONDS
+from spikeline.sinks.writing import Faults, Shortcut, Writer
+from spikeline.tasks import task_group
+from spikeline.writer.concurrency import Concurrency
+
+MAX_UNMAPPED_FIELDS = 50
+MAX_UNMAPPED_NAME_CHARACTERS = 64
+OTHER_FIELDS = "(other fields)"
+# How often a batch that is ahead of its turn looks whether it is in the way.
+WATCH_SECONDS = 0.03
+
+
+@dataclass
+class Pipeline:
+    """A batch of plain inserts or upserts may be written ahead of its turn, and then waits, uncommitted.
+
+    If it has touched a key that an earlier batch still has to write, that batch waits for its lock. It sees
+    that, rolls back, and is written again in its turn. So changes to one key always stay in order.
+    """
+
+    run: Run
+    writer: Writer
+    records: Records
+    concurrency: Concurrency
+    progress: Progress
+    ledger_id: str | None
+    has_worked: bool = False
+    """Whether it has committed, or found nothing due."""
+    cautious: bool = False
+    """Whether to write one batch alone first, as after a failure."""
+    _keys_are_apart: Shortcut = field(default_factory=Shortcut)
+    _notes: dict[str, Any] = field(default_factory=dict)
+
+    def note(self, **detail: Any) -> None:
+        """Adds to the sink's status, without calling it well before it has shown that."""
+        self._notes |= detail
+        if self.has_worked:
+            self._report_ok()
+
+    async def deliver(self, batches: AsyncGenerator[Batch | None, None]) -> None:
+        turn = anyio.Event()
+        turn.set()
+        last_was_plain = True
+        async with task_group() as tasks, aclosing(batches):
+            async for batch in batches:
+                if batch is None:
+                    if turn.is_set():
+                        self._report_ok()
+                    continue
+                await self.concurrency.acquire()
+                plain = batch.replays is None and all(
+                    part.form.action == "insert" for part in batch.stretches
+                )
+                self._keys_are_apart.count_batch()
+                if not (plain and last_was_plain and self._may_write_ahead):
+                    await turn.wait()
+                last_was_plain, done = plain, anyio.Event()
+                # Connections are taken in the batches' order, so none waits for one that a later batch holds.
+                await tasks.start(self._deliver, batch, turn, done)
+                turn = done
+
+    @property
+    def _may_write_ahead(self) -> bool:
+        writer = self.writer
+        usual = writer.rows_are_good and bool(writer.keys_are_distinct) and bool(self._keys_are_apart)
+        return usual and not self.cautious
+
+    async def _deliver(
+        self, batch: Batch, turn: anyio.Event, done: anyio.Event, task_status: TaskStatus[None]
+    ) -> None:
+        timeout = self.writer.target.config.request.timeout_secs
+        async with self.writer.target.connection() as connection:
+            task_status.started()
+            faults: Faults = {}
+            seconds = None if turn.is_set() else await self._write_ahead(connection, batch, turn, timeout)
+            await turn.wait()
+            with anyio.fail_after(timeout):
+                started = anyio.current_time()
+                if seconds is None:
+                    faults = await self.writer.write(connection, batch)
+                progress = self._progress_after(batch, faults)
+                if name := self.writer.destination.ledger:
+                    await ledger.advance(connection, name, self.run, progress)
+                await self.records.before_commit(batch, faults, self.writer.destination.keys, self.progress)
+                await connection.execute("COMMIT")
+        self.concurrency.succeeded((seconds or 0) + anyio.current_time() - started)
+        self.progress, self.cautious = progress, False
+        self._report_ok()
+        await self.records.after_commit(batch, progress)
+        self.concurrency.release()
+        done.set()
+
+    async def _write_ahead(
+        self, connection: Connection, batch: Batch, turn: anyio.Event, timeout: float
+    ) -> float | None:
+        """How long the writing took, or None if it was rolled back. Only in its turn can a row be called bad."""
+        started = anyio.current_time()
+        try:
+            # It gives up on a lock sooner than the batch whose turn it is, which settles a deadlock.
+            with anyio.fail_after(timeout):
+                if not await self.writer.write_whole(connection, batch, LOCK_SECONDS / 2):
+                    return None
+            seconds = anyio.current_time() - started
+            if await self._stays_out_of_the_way(connection, turn):
+                return seconds
+        except (asyncpg.LockNotAvailableError, asyncpg.DeadlockDetectedError):
+            pass
+        self._keys_are_apart.failed()
+        with anyio.fail_after(timeout):
+            await connection.execute("ROLLBACK")
+        return None
+
+    async def _stays_out_of_the_way(self, connection: Connection, turn: anyio.Event) -> bool:
+        while True:
+            with anyio.move_on_after(WATCH_SECONDS):
+                await turn.wait()
+                return True
+            with anyio.fail_after(self.writer.target.config.request.timeout_secs):
+                if await connection.fetchval(
+                    "SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY(pg_blocking_pids(pid)))"
+                ):
+                    return False
+
+    def _report_ok(self) -> None:
+        self.has_worked = True
+        guarantee = self.writer.destination.guarantee
+        self.run.report("ok", concurrency=self.concurrency.limit, guarantee=guarantee, **self._notes)
+
+    def _progress_after(self, batch: Batch, faults: Faults) -> Progress:
+        before, fresh = self.progress, batch.replays is None
+        size = sum(len(stretch.rows.data) for stretch in batch.stretches)
+        if faults:
+            lines = [line for stretch in batch.stretches for line in stretch.lines]
+            size -= sum(len(lines[index]) + 1 for index in faults)
+        unmapped = Counter(before.unmapped)
+        for name, count in batch.unmapped.items():
+            name = name[:MAX_UNMAPPED_NAME_CHARACTERS]
+            unmapped[name if name in unmapped or len(unmapped) < MAX_UNMAPPED_FIELDS else OTHER_FIELDS] += (
+                count
+            )
+        return Progress(
+            commits=before.commits + 1,
+            position=batch.position,
+            received=before.received + (batch.count if fresh else 0),
+            sent=before.sent + batch.count - len(faults),
+            sent_bytes=before.sent_bytes + size,
+            rejected=before.rejected + (len(faults) if fresh else 0),
+            abandoned=before.abandoned + len(batch.abandons),
+            unmapped=dict(unmapped),
+            ledger=self.ledger_id,
+        )

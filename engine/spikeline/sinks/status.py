@@ -1,0 +1,72 @@
+"""How sinks are doing."""
+
+import msgspec
+
+from spikeline.postgres import Connection
+from spikeline.runtime.health import read_health
+from spikeline.sinks.dead_letters import OPEN_LETTERS_SQL
+from spikeline.sinks.ledger import Progress
+from spikeline.sinks.models import SinkMetrics, SinkStatus
+from spikeline.store.jobs import Job
+
+MAX_INPUTS_SHOWN = 100
+
+
+async def read_statuses(
+    connection: Connection, sinks: list[Job], *, in_full: bool = False
+) -> list[SinkStatus]:
+    """`in_full` adds the config, which a long list has no room for."""
+    ids = [sink.id for sink in sinks]
+    healths = await read_health(connection, ids)
+    rows = await connection.fetch(
+        f"""
+        SELECT id, coalesce(progress, '{{}}') AS progress, coalesce(errors, 0) AS errors,
+            coalesce(dropped, 0) AS dropped, waiting.*,
+            (SELECT count(*) FROM {OPEN_LETTERS_SQL} AND job_id = jobs.id) AS dead_letters
+        FROM spikeline.jobs
+        LEFT JOIN spikeline.sinks ON sinks.job_id = id
+        LEFT JOIN spikeline.buffers ON buffers.job_id = id,
+        LATERAL (
+            SELECT coalesce(sum(events), 0)::bigint AS backlog, coalesce(sum(buffer_events), 0)::bigint AS events,
+                   coalesce(sum(buffer_bytes), 0)::bigint AS bytes, array_agg(name ORDER BY name) AS inputs
+            FROM spikeline.backlogs JOIN spikeline.jobs AS source ON source.id = source_id WHERE job_id = jobs.id
+        ) AS waiting
+        WHERE id = ANY($1)
+        """,
+        ids,
+    )
+    by_id = {row["id"]: row for row in rows}
+    statuses = []
+    for sink in sinks:
+        if not ((row := by_id.get(sink.id)) and (health := healths.get(sink.id))):
+            continue
+        progress, config = msgspec.convert(row["progress"], Progress), sink.spec["config"]
+        metrics = SinkMetrics(
+            buffer_byte_size=row["bytes"],
+            buffer_events=row["events"],
+            buffer_discarded_events_total=row["dropped"],
+            component_errors_total=row["errors"] + progress.rejected,
+            component_discarded_events_total=row["dropped"] + progress.rejected,
+            component_received_events_total=progress.received + row["backlog"] + row["dropped"],
+            component_sent_events_total=progress.sent,
+            component_sent_bytes_total=progress.sent_bytes,
+        )
+        statuses.append(
+            SinkStatus(
+                name=sink.name,
+                state=health.state,
+                sent=progress.sent,
+                backlog=row["backlog"],
+                dead_letters=row["dead_letters"],
+                discarded=row["dropped"] + progress.abandoned,
+                last_error=health.last_error,
+                retry_in_seconds=health.retry_in_seconds,
+                table=config.get("table") or config["hypertable"],
+                inputs=(row["inputs"] or [])[:MAX_INPUTS_SHOWN],
+                metrics=metrics,
+                unmapped_fields=progress.unmapped or None,
+                config=config if in_full else None,
+                **health.detail,
+            )
+        )
+    return statuses

@@ -1,0 +1,214 @@
+"""A target table, as its database's catalog describes it."""
+
+import re
+from dataclasses import dataclass, replace
+
+import asyncpg
+
+from spikeline.errors import InvalidInput
+from spikeline.postgres import Connection
+from spikeline.postgres.sql import identifier
+from spikeline.sinks.values import Kind, Type
+
+MAX_NAME_BYTES = 63
+
+_PART = r'"(?:[^"]|"")+"|[^."]+'
+_QUALIFIED = re.compile(rf"(?:({_PART})\.)?({_PART})")
+_KINDS: dict[str, Kind] = {
+    **dict.fromkeys(("int2", "int4", "int8"), "integer"),
+    **dict.fromkeys(("timestamp", "timestamptz"), "instant"),
+    **dict.fromkeys(("json", "jsonb"), "json"),
+}
+
+# Changes when a column, a unique index, row security or a privilege does. Null once the table is gone.
+VERSION_SQL = """
+    SELECT md5(concat(
+        oid, relrowsecurity, relhasrules, relacl,
+        ARRAY(SELECT (attname, atttypid, attnotnull, atthasdef, attidentity, attgenerated)::text
+              FROM pg_attribute WHERE attrelid = pg_class.oid AND attnum > 0 ORDER BY attnum),
+        ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = pg_class.oid AND indisunique ORDER BY 1)
+    )) FROM pg_class WHERE oid = to_regclass($1)
+"""
+
+
+@dataclass(frozen=True)
+class Place:
+    schema: str
+    name: str
+
+    @property
+    def sql(self) -> str:
+        return identifier(self.schema, self.name)
+
+    def __str__(self) -> str:
+        return f"{self.schema}.{self.name}"
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: Type
+    not_null: bool
+    has_default: bool
+    generated: bool
+    always_identity: bool
+
+    @property
+    def required(self) -> bool:
+        return self.not_null and not self.has_default
+
+
+@dataclass(frozen=True)
+class UniqueKey:
+    columns: list[str]
+    primary: bool
+    immediate: bool
+    """ON CONFLICT cannot use a deferrable constraint."""
+
+
+@dataclass(frozen=True)
+class Table:
+    place: Place
+    oid: int
+    version: str
+    columns: dict[str, Column]
+    unique_keys: list[UniqueKey]
+    takes_copy: bool
+    """COPY is refused on views and under row security, and it passes rules by."""
+    row_security: bool
+    may_insert: bool
+    comment: str | None
+
+
+def split_name(text: str) -> tuple[str | None, str]:
+    """The schema, if there is one, and the table. Quotes are needed only around a name with a dot."""
+    match = _QUALIFIED.fullmatch(text)
+    if not match:
+        return None, text
+    schema, name = (
+        part[1:-1].replace('""', '"') if part and part.startswith('"') else part for part in match.groups()
+    )
+    return schema, name
+
+
+async def locate(connection: Connection, text: str) -> Place:
+    """Where the named table is, or would be created."""
+    schema, name = split_name(text)
+    if max(len(name.encode()), len((schema or "").encode())) > MAX_NAME_BYTES:
+        raise InvalidInput(
+            f"A Postgres name has at most {MAX_NAME_BYTES} bytes. Choose a shorter table name."
+        )
+    for spelling in (identifier(schema, name) if schema else identifier(name), identifier(text)):
+        found = await connection.fetchrow(
+            """
+            SELECT nspname, relname FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+            WHERE pg_class.oid = to_regclass($1)
+            """,
+            spelling,
+        )
+        if found:
+            return Place(*found)
+    return Place(schema or await connection.fetchval("SELECT coalesce(current_schema(), 'public')"), name)
+
+
+async def describe(connection: Connection, place: Place) -> Table | None:
+    relation = await connection.fetchrow(
+        f"""
+        SELECT oid, relkind::text, relhasrules, row_security_active(oid) AS row_security, ({VERSION_SQL}) AS version,
+               has_any_column_privilege(oid, 'INSERT') AS may_insert, obj_description(oid, 'pg_class') AS comment
+        FROM pg_class WHERE oid = to_regclass($1)
+        """,
+        place.sql,
+    )
+    if relation is None:
+        return None
+    if relation["relkind"] not in "rpvf":
+        raise InvalidInput(f"{place} is not a table that takes rows. Name another.")
+    stored = relation["relkind"] in "rp"
+    return Table(
+        place,
+        relation["oid"],
+        relation["version"],
+        await _columns(connection, relation["oid"], stored),
+        await _unique_keys(connection, relation["oid"]),
+        takes_copy=stored and not relation["relhasrules"] and not relation["row_security"],
+        row_security=relation["row_security"],
+        may_insert=relation["may_insert"],
+        comment=relation["comment"],
+    )
+
+
+async def _columns(connection: Connection, oid: int, stored: bool) -> dict[str, Column]:
+    rows = await connection.fetch(
+        """
+        SELECT attname, atttypid, attndims, attnotnull OR typnotnull AS not_null,
+               atthasdef OR attidentity <> '' OR typdefault IS NOT NULL AS has_default,
+               attgenerated <> '' AS generated, attidentity = 'a' AS always_identity
+        FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
+        WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped ORDER BY attnum
+        """,
+        oid,
+    )
+    types = await _types(connection, [row["atttypid"] for row in rows])
+    return {
+        row["attname"]: Column(
+            row["attname"],
+            replace(_type(types, row["atttypid"]), dimensions=max(1, row["attndims"])),
+            row["not_null"],
+            # The defaults behind a view or a foreign table cannot be seen from here.
+            row["has_default"] or not stored,
+            row["generated"],
+            row["always_identity"],
+        )
+        for row in rows
+    }
+
+
+async def _types(connection: Connection, oids: list[int]) -> dict[int, asyncpg.Record]:
+    """These types, and all that they are made of."""
+    rows = await connection.fetch(
+        """
+        WITH RECURSIVE wanted(oid) AS (
+            SELECT unnest($1::oid[])
+            UNION
+            SELECT part FROM wanted JOIN pg_type USING (oid), unnest(
+                ARRAY[typbasetype, typelem] || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid)
+            ) AS part
+        )
+        SELECT oid, typname, typbasetype, typrelid, CASE WHEN typcategory = 'A' THEN typelem END AS element,
+               format('%s.%I', typnamespace::regnamespace, typname) AS cast, names, parts
+        FROM wanted JOIN pg_type USING (oid), LATERAL (
+            SELECT array_agg(attname::text ORDER BY attnum) AS names, array_agg(atttypid ORDER BY attnum) AS parts
+            FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0 AND NOT attisdropped
+        ) AS fields
+        """,
+        oids,
+    )
+    return {row["oid"]: row for row in rows}
+
+
+def _type(types: dict[int, asyncpg.Record], oid: int) -> Type:
+    row = types[oid]
+    if row["typbasetype"]:
+        return _type(types, row["typbasetype"])
+    if row["element"]:
+        return Type("array", row["cast"], element=_type(types, row["element"]))
+    if row["typrelid"]:
+        parts = zip(row["names"] or (), row["parts"] or (), strict=True)
+        return Type("composite", row["cast"], fields={name: _type(types, part) for name, part in parts})
+    return Type(_KINDS.get(row["typname"], "scalar"), row["cast"])
+
+
+async def _unique_keys(connection: Connection, oid: int) -> list[UniqueKey]:
+    rows = await connection.fetch(
+        """
+        SELECT ARRAY(
+            SELECT attname::text FROM unnest(indkey) WITH ORDINALITY AS key(attnum, place)
+            JOIN pg_attribute USING (attnum) WHERE attrelid = indrelid AND place <= indnkeyatts ORDER BY place
+        ), indisprimary, indimmediate
+        FROM pg_index
+        WHERE indrelid = $1 AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
+        """,
+        oid,
+    )
+    return [UniqueKey(*row) for row in rows]

@@ -1,0 +1,71 @@
+"""The database that a sink writes to."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass
+from urllib.parse import quote
+
+import anyio
+
+from spikeline.errors import InvalidInput
+from spikeline.postgres import Connection
+from spikeline.postgres.databases import Databases
+from spikeline.sinks.options import SinkOptions
+
+# Sinks share connections, so one whose table is locked lets go of its own soon, and comes back.
+LOCK_SECONDS = 1.0
+# A frozen process must not keep the ledger's row from the one that takes over.
+IDLE_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Target:
+    """All work happens in transactions with local settings, which is what PgBouncer can carry."""
+
+    databases: Databases
+    config: SinkOptions
+
+    def connection(self) -> AbstractAsyncContextManager[Connection]:
+        return self.databases.connection(
+            self.config.endpoint,
+            self.config,
+            application_name="spikeline sink",
+            pool_size=self.config.pool_size,
+            timeout=None,
+        )
+
+    async def begin(self, connection: Connection, lock_seconds: float = LOCK_SECONDS) -> None:
+        # The server's own time-out ends a statement whose client has given up and gone.
+        await connection.execute(
+            f"""
+            BEGIN ISOLATION LEVEL READ COMMITTED;
+            SET LOCAL statement_timeout = {max(1, round(self.config.request.timeout_secs * 1000))};
+            SET LOCAL lock_timeout = {round(lock_seconds * 1000)};
+            SET LOCAL idle_in_transaction_session_timeout = {IDLE_SECONDS * 1000};
+            SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO'; SET LOCAL jit = off
+            """
+        )
+
+    @asynccontextmanager
+    async def transaction(
+        self, *, keep: bool = True, lock_seconds: float = LOCK_SECONDS
+    ) -> AsyncIterator[Connection]:
+        """After a failure the pool closes the connection, which rolls back with no wait on the network."""
+        async with self.connection() as connection:
+            with anyio.fail_after(self.config.request.timeout_secs):
+                await self.begin(connection, lock_seconds)
+                yield connection
+                await connection.execute("COMMIT" if keep else "ROLLBACK")
+
+
+def endpoint_from_environment() -> str:
+    host, port, database, user, password = (
+        os.environ.get(f"POSTGRES_{part}", "")
+        for part in ("HOST", "PORT", "DATABASE", "USERNAME", "PASSWORD")
+    )
+    if not host:
+        raise InvalidInput("endpoint is 'env', but POSTGRES_HOST is not set. Set it, or give a URL.")
+    login = quote(user or "postgres", safe="") + (f":{quote(password, safe='')}" if password else "")
+    server = f"[{host}]" if ":" in host else host
+    return f"postgresql://{login}@{server}:{port or 5432}/{quote(database or user or 'postgres', safe='')}"

@@ -1,0 +1,85 @@
+"""What `test` shows of a sink before anything is written."""
+
+from spikeline.replies import LIST_CHARACTERS, that_fit
+from spikeline.sinks.destination import Destination
+from spikeline.sinks.inputs import own_values
+from spikeline.sinks.models import SinkReply, SinkStatus
+from spikeline.sinks.partitions import Schedule
+from spikeline.sinks.setup import Setup
+from spikeline.sinks.status import MAX_INPUTS_SHOWN
+
+MAX_NAMES_SHOWN = 30
+
+_TEMPLATE_MAPPING = {
+    "$1": "the event's time",
+    "$2": "the field device_id, else the topic",
+    "$3": "the field topic, else the source's name",
+    "$4": "the payload",
+}
+
+
+def trial_reply(name: str, setup: Setup, destination: Destination) -> SinkReply:
+    notes = ["Nothing was written. Pass the same config to the create action."]
+    if setup.config.ttl:
+        notes.append(f"Each partition covers {Schedule.of(setup.config).width}.")
+    mapping = list(_mapping(setup, destination).items())
+    shown = that_fit(mapping, LIST_CHARACTERS // 4)
+    ddl = [statement[: LIST_CHARACTERS // 3] for statement in setup.ddl]
+    if len(shown) < len(mapping) or ddl != setup.ddl:
+        notes.append("The table is too wide for a reply, so the mapping or the DDL is cut short.")
+    return SinkReply(
+        sink=SinkStatus(
+            name=name,
+            state="tested",
+            last_error=None,
+            table=str(destination.table.place),
+            inputs=[stream.name for stream in setup.streams][:MAX_INPUTS_SHOWN],
+            guarantee=destination.guarantee,
+        ),
+        ddl=ddl,
+        mapping=dict(shown),
+        keys=destination.keys,
+        on_conflict=destination.on_conflict if destination.keys else None,
+        ledger=destination.ledger,
+        warnings=warnings_of(setup, destination),
+        notes=notes,
+    )
+
+
+def warnings_of(setup: Setup, destination: Destination) -> list[str]:
+    warnings = list(setup.warnings)
+    columns = destination.table.columns
+    for stream in setup.streams:
+        fields = [column.name for column in stream.profile.shape.columns]
+        if destination.template or not fields:
+            continue
+        kept_whole = "payload" in columns and "payload" not in fields
+        if not kept_whole and (unmapped := [name for name in fields if name not in columns]):
+            warnings.append(
+                f"These fields of '{stream.name}' have no column: {', '.join(unmapped[:MAX_NAMES_SHOWN])}."
+            )
+        filled = {*fields, *own_values(stream, destination)}
+        if unfilled := [name for name, column in columns.items() if column.required and name not in filled]:
+            warnings.append(
+                f"'{stream.name}' gives nothing for the required columns {', '.join(unfilled[:MAX_NAMES_SHOWN])}, "
+                "so its new rows would be dead letters."
+            )
+    return that_fit(warnings, LIST_CHARACTERS // 6)
+
+
+def _mapping(setup: Setup, destination: Destination) -> dict[str, str]:
+    if destination.template:
+        return _TEMPLATE_MAPPING
+    own = {name for stream in setup.streams for name in own_values(stream, destination) if "." not in name}
+    known = {column.name for stream in setup.streams for column in stream.profile.shape.columns}
+    all_known = bool(setup.streams) and all(stream.profile.shape.columns for stream in setup.streams)
+    mapping = {}
+    for name, column in destination.table.columns.items():
+        fallback = f"the event's {name}" if name in own else "its default" if column.has_default else "null"
+        if column.generated:
+            mapping[name] = "generated"
+        elif all_known:
+            mapping[name] = f"the field {name}" if name in known else fallback
+        else:
+            mapping[name] = f"the field {name}, else {fallback}"
+    return mapping

@@ -1,0 +1,207 @@
+"""Writes a batch's rows in one transaction, by the quickest way that gives the right result."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
+
+import asyncpg
+import msgspec
+
+from spikeline.errors import Unavailable
+from spikeline.postgres import Connection
+from spikeline.sinks import statements
+from spikeline.sinks.batch import Batch, Stretch, array_literal
+from spikeline.sinks.destination import Destination
+from spikeline.sinks.table import VERSION_SQL
+from spikeline.sinks.target import LOCK_SECONDS, Target
+from spikeline.writer.copy import copy_in
+
+Faults = dict[int, str]
+"""Why rows failed, by their index in the batch."""
+
+# With fewer rows, a short cut that may fail saves too little.
+MANY_ROWS = 500
+# A stretch this short is cheaper in a loop on the server than as a statement of its own.
+FEW_ROWS = 32
+# Where rows are failing, this bounds the work that each failure undoes.
+SLICE_ROWS = 2048
+STRETCHES_IN_A_LOOP = 1024
+LONGEST_REST = 256
+
+
+class TableChanged(Unavailable):
+    def __init__(self) -> None:
+        super().__init__("The table was altered.")
+
+
+class Shortcut:
+    """A quick way that can fail. After each failure it rests for twice as many batches."""
+
+    def __init__(self) -> None:
+        self._rest = 0
+        self._next_rest = 4
+
+    def __bool__(self) -> bool:
+        return self._rest == 0
+
+    def failed(self) -> None:
+        if self:
+            self._rest, self._next_rest = self._next_rest, min(2 * self._next_rest, LONGEST_REST)
+
+    def count_batch(self) -> None:
+        self._rest = max(0, self._rest - 1)
+
+
+def is_rows_fault(error: asyncpg.PostgresError) -> bool:
+    return statements.is_rows_fault(str(error.sqlstate), str(error))
+
+
+@dataclass
+class Writer:
+    """Remembers from batch to batch which ways work."""
+
+    target: Target
+    destination: Destination
+    keys_are_new: Shortcut = field(default_factory=Shortcut)
+    keys_are_distinct: Shortcut = field(default_factory=Shortcut)
+    rows_are_good: bool = True
+
+    async def write(self, connection: Connection, batch: Batch) -> Faults:
+        """Begins a transaction, writes every row that can be written, and leaves it open."""
+        faults: Faults = {}
+        if not (self.rows_are_good and await self.write_whole(connection, batch)):
+            try:
+                faults = await self._write_apart(connection, batch, deferring=True)
+            except asyncpg.PostgresError as error:
+                if not is_rows_fault(error):
+                    raise
+                await connection.execute("ROLLBACK")
+                faults = await self._write_apart(connection, batch, deferring=False)
+        self.rows_are_good = not faults
+        return faults
+
+    async def write_whole(
+        self, connection: Connection, batch: Batch, lock_seconds: float = LOCK_SECONDS
+    ) -> bool:
+        """Like `write`, but if any row fails it rolls back and answers False."""
+        self.keys_are_new.count_batch()
+        self.keys_are_distinct.count_batch()
+        while True:
+            ways = self._ways()
+            await self._begin(connection, lock_seconds)
+            try:
+                for group in self._groups(batch.stretches):
+                    if len(group) == 1 and self._suits_one_statement(group[0]):
+                        await self._together(connection, group[0])
+                    else:
+                        await self._one_by_one(connection, group, catching=False)
+                await connection.execute("SET CONSTRAINTS ALL IMMEDIATE")
+                return True
+            except asyncpg.PostgresError as error:
+                if not is_rows_fault(error):
+                    raise
+                await connection.execute("ROLLBACK")
+                if self._ways() == ways:
+                    return False
+
+    def _ways(self) -> tuple[bool, bool]:
+        return bool(self.keys_are_new), bool(self.keys_are_distinct)
+
+    async def _begin(self, connection: Connection, lock_seconds: float = LOCK_SECONDS) -> None:
+        await self.target.begin(connection, lock_seconds)
+        table = self.destination.table
+        if await connection.fetchval(VERSION_SQL, table.place.sql) != table.version:
+            await connection.execute("ROLLBACK")
+            raise TableChanged
+
+    def _groups(self, stretches: list[Stretch]) -> Iterator[list[Stretch]]:
+        """Each long stretch alone, and neighbouring short ones together."""
+        for short, alike in groupby(stretches, lambda stretch: stretch.rows.count <= FEW_ROWS):
+            neighbours = list(alike)
+            size = STRETCHES_IN_A_LOOP if short else 1
+            yield from (neighbours[start : start + size] for start in range(0, len(neighbours), size))
+
+    def _suits_one_statement(self, stretch: Stretch) -> bool:
+        if self.destination.template or stretch.form.action in ("refuse", "truncate"):
+            return False
+        # Collapsing hides a key's earlier rows from constraints and triggers, so it is kept for bulk.
+        collapses = not self.keys_are_distinct or statements.updates_first(self.destination, stretch.form)
+        return stretch.rows.count >= MANY_ROWS or not collapses
+
+    def _suits_copy(self, stretch: Stretch) -> bool:
+        """COPY does what an upsert would as long as no key is taken, and fails if one is."""
+        table, form = self.destination.table, stretch.form
+        if not (table.takes_copy and form.action == "insert" and form.columns):
+            return False
+        hopeful = bool(self.keys_are_new) and stretch.rows.count >= MANY_ROWS
+        return not table.unique_keys or (hopeful and not statements.updates_first(self.destination, form))
+
+    async def _together(self, connection: Connection, stretch: Stretch) -> None:
+        destination, form = self.destination, stretch.form
+        if self._suits_copy(stretch):
+            place = destination.table.place
+            try:
+                return await copy_in(connection, place.schema, place.name, form.columns, stretch.rows)
+            except asyncpg.UniqueViolationError:
+                self.keys_are_new.failed()
+                raise
+        fields = stretch.fields()
+        arrays = [array_literal(fields[index :: form.width]) for index in range(form.width)]
+        del fields
+        try:
+            await connection.execute(
+                statements.together(destination, form, collapse=not self.keys_are_distinct), *arrays
+            )
+        except asyncpg.CardinalityViolationError:
+            self.keys_are_distinct.failed()
+            raise
+
+    async def _one_by_one(self, connection: Connection, group: list[Stretch], *, catching: bool) -> Faults:
+        numbers = {
+            form: number for number, form in enumerate(dict.fromkeys(stretch.form for stretch in group))
+        }
+        await connection.execute(
+            """
+            SELECT set_config('spikeline.fields', convert_from($1, 'UTF8'), true) IS NULL,
+                   set_config('spikeline.forms', $2, true) IS NULL
+            """,
+            array_literal([field for stretch in group for field in stretch.fields()]),
+            "{" + "".join(f"{numbers[stretch.form]}," * stretch.rows.count for stretch in group)[:-1] + "}",
+        )
+        await connection.execute(statements.one_by_one(self.destination, list(numbers), catching=catching))
+        if not catching:
+            return {}
+        faults = await connection.fetchval("SELECT current_setting('spikeline.faults')")
+        return dict(msgspec.json.decode(faults, type=list[tuple[int, str]]))
+
+    async def _write_apart(self, connection: Connection, batch: Batch, *, deferring: bool) -> Faults:
+        """Narrows each failure down under savepoints. A deferred constraint names no row until it is made immediate."""
+        await self._begin(connection)
+        if not deferring:
+            await connection.execute("SET CONSTRAINTS ALL IMMEDIATE")
+        await connection.execute("SAVEPOINT slice")
+        faults: Faults = {}
+        done, dense = 0, False
+        stretches = [piece for stretch in batch.stretches for piece in stretch.cut(SLICE_ROWS)]
+        pending = list(self._groups(stretches))[::-1]
+        while pending:
+            group = pending.pop()
+            first, count = group[0], sum(stretch.rows.count for stretch in group)
+            if dense or first.rows.count <= FEW_ROWS or not self._suits_one_statement(first):
+                found = await self._one_by_one(connection, group, catching=True)
+                faults |= {done + index: reason for index, reason in found.items()}
+                # Where failures come thick, narrowing down costs more than the loop does.
+                dense = len(found) > max(1, count // 200)
+            else:
+                try:
+                    await self._together(connection, first)
+                except asyncpg.PostgresError as error:
+                    if not is_rows_fault(error):
+                        raise
+                    await connection.execute("ROLLBACK TO slice")
+                    pending += [[piece] for piece in first.cut(-(-count // 4))][::-1]
+                    continue
+            await connection.execute("RELEASE slice; SAVEPOINT slice")
+            done += count
+        await connection.execute("RELEASE slice; SET CONSTRAINTS ALL IMMEDIATE")
+        return faults

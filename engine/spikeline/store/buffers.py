@@ -1,0 +1,106 @@
+"""Bounded buffers. A sink's buffer is its backlog in the store, so the bounds are kept where events come in."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from spikeline.errors import Backpressure
+from spikeline.postgres import Connection
+
+RETRY_SECONDS = 1
+
+BOUNDED_SINKS_SQL = """ARRAY(
+    SELECT job_id FROM spikeline.follows JOIN spikeline.jobs ON id = job_id
+    WHERE follows.source_id = $1 AND facts ? 'buffer'
+)"""
+"""The ids of the sinks that follow source $1 and have a bound."""
+
+
+class Skip(NamedTuple):
+    after: int
+    end: int
+
+
+def bounds(max_events: int | None, max_bytes: int | None, *, blocks: bool) -> dict[str, Any]:
+    """The facts that give a sink these bounds."""
+    if not (max_events or max_bytes):
+        return {}
+    return {"buffer": {"max_events": max_events, "max_bytes": max_bytes, "blocks": blocks}}
+
+
+async def admit(
+    connection: Connection, sink_ids: list[int], source_id: int, after: int, events: int, size: int
+) -> None:
+    """Refuses a batch, or marks the part of it that a sink will skip. The log does not count it yet."""
+    await connection.execute(
+        """
+        INSERT INTO spikeline.buffers AS buffer
+        SELECT id FROM spikeline.jobs WHERE id = ANY($1) ORDER BY id FOR KEY SHARE
+        ON CONFLICT (job_id) DO UPDATE SET dropped = buffer.dropped WHERE false
+        """,
+        sink_ids,
+    )
+    sinks = await connection.fetch(
+        """
+        SELECT id, name, facts -> 'buffer' AS bounds,
+               sum(buffer_events)::bigint AS events, sum(buffer_bytes)::bigint AS bytes
+        FROM spikeline.jobs JOIN spikeline.backlogs ON job_id = id
+        WHERE job_id = ANY($1) AND facts ? 'buffer' GROUP BY id HAVING sum(buffer_events) > 0
+        """,
+        sink_ids,
+    )
+    for sink in sinks:
+        fitting = events
+        if most := sink["bounds"]["max_events"]:
+            fitting = min(fitting, most - sink["events"])
+        if most := sink["bounds"]["max_bytes"]:
+            fitting = min(fitting, (most - sink["bytes"]) * events // max(1, size))
+        if fitting == events:
+            continue
+        if sink["bounds"]["blocks"]:
+            raise Backpressure(
+                f"The buffer of the sink '{sink['name']}' is full, so its inputs wait. See that sink's status.",
+                retry_after=RETRY_SECONDS,
+            )
+        await _drop(connection, sink["id"], source_id, Skip(after + max(0, fitting), after + events))
+
+
+async def _drop(connection: Connection, job_id: int, source_id: int, skip: Skip) -> None:
+    await connection.execute(
+        """
+        WITH counted AS (
+            UPDATE spikeline.buffers SET dropped = dropped + $4::bigint - $3::bigint WHERE job_id = $1
+        ), extended AS (
+            UPDATE spikeline.skips SET last_seq = $4 WHERE job_id = $1 AND source_id = $2 AND last_seq = $3
+            RETURNING 1
+        )
+        INSERT INTO spikeline.skips SELECT $1, $2, $3, $4 WHERE NOT EXISTS (SELECT FROM extended)
+        """,
+        *(job_id, source_id, *skip),
+    )
+
+
+async def next_skip(connection: Connection, job_id: int, source_id: int, after: int) -> Skip | None:
+    """The first run of dropped events that ends after a position."""
+    row = await connection.fetchrow(
+        """
+        SELECT after_seq, last_seq FROM spikeline.skips WHERE job_id = $1 AND source_id = $2 AND last_seq > $3
+        ORDER BY after_seq LIMIT 1
+        """,
+        *(job_id, source_id, after),
+    )
+    return Skip(*row) if row else None
+
+
+async def release(connection: Connection, job_id: int, positions: Mapping[int, int]) -> None:
+    """Frees a sink's buffer, and its inputs' events for retention, up to a number for each source."""
+    await connection.execute(
+        """
+        WITH done AS (SELECT * FROM unnest($2::int[], $3::bigint[]) AS done(source_id, seq)), passed AS (
+            DELETE FROM spikeline.skips USING done
+            WHERE job_id = $1 AND skips.source_id = done.source_id AND last_seq <= done.seq
+        )
+        UPDATE spikeline.follows SET seq = done.seq FROM done
+        WHERE job_id = $1 AND follows.source_id = done.source_id AND follows.seq <> done.seq
+        """,
+        *(job_id, list(positions), list(positions.values())),
+    )

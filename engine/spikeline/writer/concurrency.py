@@ -1,0 +1,47 @@
+"""How many writes may be in flight at once."""
+
+import math
+from dataclasses import dataclass, field
+
+from spikeline.tasks import Signal
+
+
+@dataclass
+class Concurrency:
+    """Additive increase and multiplicative decrease, led by round-trip times. Equal bounds fix the limit."""
+
+    limit: int
+    lowest: int
+    highest: int
+    decrease_ratio: float = 0.9
+    ewma_alpha: float = 0.4
+    deviation_scale: float = 2.5
+    in_flight: int = 0
+    _reached: bool = False
+    _mean: float | None = None
+    _variance: float = 0
+    _released: Signal = field(default_factory=Signal)
+
+    async def acquire(self) -> None:
+        while self.in_flight >= self.limit:
+            self._reached = True
+            await self._released.next.wait()
+        self.in_flight += 1
+
+    def release(self) -> None:
+        self.in_flight -= 1
+        self._released.send()
+
+    def succeeded(self, seconds: float) -> None:
+        mean = seconds if self._mean is None else self._mean
+        if self._reached and seconds <= mean:
+            self.limit = min(self.limit + 1, self.highest)
+        elif self._variance and seconds > mean + self.deviation_scale * math.sqrt(self._variance):
+            self.failed()
+        self._reached = False
+        step = self.ewma_alpha * (seconds - mean)
+        self._mean = mean + step
+        self._variance = (1 - self.ewma_alpha) * (self._variance + step * (seconds - mean))
+
+    def failed(self) -> None:
+        self.limit = max(int(self.limit * self.decrease_ratio), self.lowest)

@@ -1,0 +1,70 @@
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+from spikeline.severity import Severity
+from spikeline.store.log import NewEvent
+from tests.support.agent import eventually
+from tests.support.timeline import add_source, append
+
+QUICK = {
+    "batch.timeout_secs": 0,
+    "request.retry_initial_backoff_secs": 0.05,
+    "request.retry_max_duration_secs": 0.2,
+}
+
+
+def events_of(rows):
+    """Each row is a payload, as a dictionary or as JSON, or a pair of an op and a payload."""
+    now = datetime.now(UTC)
+    pairs = (row if isinstance(row, tuple) else (None, row) for row in rows)
+    return [
+        NewEvent(
+            now, Severity.INFO, "acme", "event", None, row if isinstance(row, str) else json.dumps(row), op
+        )
+        for op, row in pairs
+    ]
+
+
+class Rig:
+    """The source `feed`, and the sink `out` that writes it to the table `t`."""
+
+    def __init__(self, agent, source, url, warehouse):
+        self.agent, self.source, self.url, self.warehouse = agent, source, url, warehouse
+
+    def config(self, **options):
+        table = {} if "hypertable" in options else {"table": "t"}
+        return {"endpoint": self.url, **table, "inputs": ["feed"], **QUICK, **options}
+
+    async def create(self, ddl=None, name="out", **options):
+        if ddl:
+            await self.warehouse.execute(ddl)
+        return await self.agent.manage_sink(action="create", name=name, config=self.config(**options))
+
+    async def act(self, action, **arguments):
+        return await self.agent.manage_sink(action=action, name="out", **arguments)
+
+    async def send(self, *rows, source=None):
+        await append(self.agent.engine, source or self.source, events_of(rows))
+
+    async def until(self, holds, name="out"):
+        return await eventually(lambda: self.agent.sink(name), holds, timeout=20)
+
+    async def drained(self, name="out"):
+        return await self.until(lambda sink: sink["backlog"] == 0 and sink["state"] == "ok", name)
+
+    async def deliver(self, *rows):
+        await self.send(*rows)
+        return await self.drained()
+
+    async def rows(self, query="SELECT * FROM t ORDER BY 1"):
+        return [tuple(row) for row in await self.warehouse.fetch(query)]
+
+    async def letters(self):
+        return (await self.act("dead_letters"))["dead_letters"]
+
+
+@pytest.fixture
+async def rig(agent, warehouse_url, warehouse):
+    return Rig(agent, await add_source(agent.engine, "feed"), warehouse_url, warehouse)
