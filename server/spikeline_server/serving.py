@@ -6,6 +6,7 @@ import sys
 from collections.abc import Awaitable, Callable
 
 import anyio
+from anyio.abc import TaskGroup
 
 from spikeline.engine import Engine, open_engine
 from spikeline.settings import Settings
@@ -15,9 +16,15 @@ from spikeline_server.web.port import serve_port
 
 
 async def serve(
-    settings: Settings, *, stdio: bool, on_start: Callable[[Engine], Awaitable[object]] | None = None
+    settings: Settings,
+    *,
+    stdio: bool,
+    on_start: Callable[[Engine, TaskGroup], Awaitable[object]] | None = None,
 ) -> None:
-    """Runs until the client closes standard input, or until a signal."""
+    """Runs until the client closes standard input, or until a signal.
+
+    `on_start` runs before the port opens, and may leave work running in the server's task group.
+    """
     client_left = anyio.Event()
 
     async def talk_to_client(engine: Engine, serving: anyio.CancelScope) -> None:
@@ -30,7 +37,7 @@ async def serve(
             if sys.platform != "win32":
                 tasks.start_soon(_cancel_on_signal, tasks.cancel_scope)
             if on_start:
-                await on_start(engine)
+                await on_start(engine, tasks)
             if stdio:
                 conversation.start_soon(talk_to_client, engine, tasks.cancel_scope)
             await serve_port(engine, lives_with_client=stdio)

@@ -1,8 +1,10 @@
 """The command line. Each command imports what it needs when it runs, so that help is quick."""
 
+from typing import Annotated
+
 import typer
 
-from spikeline_server.cli import serve
+from spikeline_server.cli import catalog, health, install, questions, secret, serve
 
 app = typer.Typer(
     help="Tables, APIs and telemetry on one timeline, and why errors spiked.",
@@ -13,10 +15,31 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(serve.serve)
+app.command()(install.install)
+app.add_typer(secret.app, name="secret")
+app.command()(secret.token)
+app.command()(health.status)
+app.command()(questions.query)
+app.command()(questions.investigate)
+app.command()(catalog.apply)
+app.command()(catalog.export)
+app.command()(health.doctor)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"spikeline {version('spikeline')}")
+        raise typer.Exit
 
 
 @app.callback()
-def _before_any_command() -> None:
+def _before_any_command(
+    _: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
     from spikeline_server.cli.running import set_up_logging
 
     set_up_logging()

@@ -1,19 +1,26 @@
 """What every command shares: logging, settings, the event loop and the exit code."""
 
+import json
 import logging
+import re
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import anyio
 import typer
 from pydantic import ValidationError
 
+from spikeline.catalog.models import InvalidCatalog
 from spikeline.errors import InvalidInput, SpikelineError
 from spikeline.secrets import explain, install_log_redaction
 from spikeline.settings import Settings
+from spikeline_server.web.responses import failure_json
 
 Result = TypeVar("Result")
+
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def set_up_logging() -> None:
@@ -32,14 +39,32 @@ def load_settings(**flags: Any) -> Settings:
         raise InvalidInput(" ".join(faults)) from None
 
 
-def run(work: Callable[[], Awaitable[Result]]) -> Result:
-    """Runs a command's work. A failure becomes one line on standard error, and exit code 1."""
-    try:
+def run(work: Callable[[], Awaitable[Result]], *, as_json: bool = False) -> Result:
+    with reporting_failure(as_json=as_json):
         return anyio.run(work, backend_options={"use_uvloop": sys.platform != "win32"})
+
+
+@contextmanager
+def reporting_failure(*, as_json: bool = False) -> Iterator[None]:
+    """A failure becomes a line for each fault on standard error, and exit code 1."""
+    try:
+        yield
     except typer.Exit:
         raise
     except Exception as error:
-        if not isinstance(error, SpikelineError):
+        if not isinstance(error, SpikelineError | OSError):
             logging.getLogger(__name__).exception("The command failed unexpectedly")
-        typer.echo(f"Error: {explain(error)}", err=True)
+        lines = (
+            [error.summary, *map(str, error.faults)]
+            if isinstance(error, InvalidCatalog)
+            else [explain(error)]
+        )
+        typer.echo("Error: " + "\n".join(map(printable, lines)), err=True)
+        if as_json:
+            typer.echo(json.dumps(failure_json(error), indent=2))
         raise typer.Exit(1) from None
+
+
+def printable(text: str) -> str:
+    """Spells out what a terminal would obey, such as an escape sequence or a change of direction."""
+    return _CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text)

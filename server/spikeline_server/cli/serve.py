@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -9,9 +10,16 @@ def serve(
     ] = False,
     host: Annotated[str | None, typer.Option(help="The address to listen on. Default: 127.0.0.1.")] = None,
     port: Annotated[int | None, typer.Option(help="The HTTP port. Default: 8750.")] = None,
+    catalog: Annotated[typer.FileBinaryRead | None, typer.Option(help="A catalog to apply at start.")] = None,
 ) -> None:
     """Run the MCP server on stdio, and the HTTP port unless another copy holds it."""
     from spikeline_server import serving
     from spikeline_server.cli.running import load_settings, run
 
-    run(lambda: serving.serve(load_settings(host=host, port=port), stdio=not http))
+    on_start = None
+    if catalog:
+        from spikeline.catalog.applying import apply_at_start
+        from spikeline.catalog.document import MAX_CATALOG_BYTES
+
+        on_start = partial(apply_at_start, data=catalog.read(MAX_CATALOG_BYTES + 1))
+    run(lambda: serving.serve(load_settings(host=host, port=port), stdio=not http, on_start=on_start))

@@ -14,6 +14,7 @@ from spikeline_server.mcp_server import SpikelineServer
 from spikeline_server.web.api import api_routes
 from spikeline_server.web.guards import AdminOnly, SameSite
 from spikeline_server.web.ingest import Ingest
+from spikeline_server.web.metrics import metrics_route
 from spikeline_server.web.responses import json_response
 from spikeline_server.web.secret_link import secret_link_route
 
@@ -27,6 +28,7 @@ async def open_app(engine: Engine, *, lives_with_client: bool) -> AsyncIterator[
         *mcp.streamable_http_app(transport_security=unchecked).routes,
         *mcp.sse_app(transport_security=unchecked).routes,
         *api_routes(engine),
+        metrics_route(engine),
     ]
     # Each of these checks its own credentials, or needs none.
     self_guarded: list[BaseRoute] = [

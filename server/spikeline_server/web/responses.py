@@ -43,5 +43,7 @@ def error_response(error: Exception) -> Response:
 
 
 def failure_json(error: Exception) -> dict[str, Any]:
-    faults = {"faults": [fault.as_json() for fault in error.faults]} if isinstance(error, InvalidCatalog) else {}
+    faults = (
+        {"faults": [fault.as_json() for fault in error.faults]} if isinstance(error, InvalidCatalog) else {}
+    )
     return {"error": explain(error), **faults}

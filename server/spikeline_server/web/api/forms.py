@@ -5,8 +5,10 @@ from typing import Any
 
 from spikeline.models import Options, Reply
 from spikeline.secrets.options import marker_of
+from spikeline.sinks.options import SinkOptions
 from spikeline.sources.connector import PullConnector
 from spikeline.sources.registry import CONNECTORS, connector_named
+from spikeline.triggers.config import TriggerConfig
 from spikeline_tools.schemas import flat_schema
 
 
@@ -26,11 +28,14 @@ class ConnectorForm(Form):
 
 class Forms(Reply):
     connectors: list[ConnectorForm]
+    sink: Form
+    trigger: Form
 
 
 @cache
 def forms() -> Forms:
-    return Forms(connectors=[_connector_form(name) for name in CONNECTORS])
+    connectors = [_connector_form(name) for name in CONNECTORS]
+    return Forms(connectors=connectors, sink=_form(SinkOptions), trigger=_form(TriggerConfig))
 
 
 def _connector_form(name: str) -> ConnectorForm:

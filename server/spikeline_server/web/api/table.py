@@ -3,12 +3,16 @@
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, Literal, NamedTuple, get_args
 
+from spikeline.analysis.investigation import Findings, Investigation
+from spikeline.catalog.models import Application, Applied
 from spikeline.engine import Engine
 from spikeline.models import Options, Reply
+from spikeline.sinks.models import SinkCommand, SinkReply
 from spikeline.sources.connector import Discovery
 from spikeline.sources.models import Declaration, Sample, Search, SourceCommand, SourceReply, Trial
 from spikeline.timeline.query import Answer, Query
-from spikeline_server.web.api import secrets
+from spikeline.triggers.models import TriggerCommand, TriggerReply
+from spikeline_server.web.api import catalog, secrets
 from spikeline_server.web.api.forms import Forms, forms
 from spikeline_server.web.api.operation import Operation
 
@@ -24,7 +28,7 @@ class _Action(NamedTuple):
 _ACTIONS = {
     "list": _Action("GET", "", "List the {}s", ("cursor",)),
     "create": _Action("POST", "", "Create a {}", ("name", "config")),
-    "test": _Action("POST", "/test", "Try a {}'s config, and change nothing", ("name", "config")),
+    "test": _Action("POST", "/test", "Try a {}'s config, and save nothing", ("name", "config")),
     "status": _Action("GET", "/{name}", "Show a {}"),
     "update": _Action("PATCH", "/{name}", "Change some of a {}'s options", ("config", "poll")),
     "delete": _Action("DELETE", "/{name}", "Delete a {}", ("purge",)),
@@ -73,6 +77,14 @@ OPERATIONS = [
         *("source", SourceCommand, SourceReply),
         lambda engine, command: engine.sources.manage(command, by_person=True),
     ),
+    *_managing(
+        *("sink", SinkCommand, SinkReply),
+        lambda engine, command: engine.sinks.manage(command, by_person=True),
+    ),
+    *_managing(
+        *("trigger", TriggerCommand, TriggerReply),
+        lambda engine, command: engine.triggers.manage(command, by_person=True),
+    ),
     Operation(
         *("connectors", "GET", "/api/connectors", "Describe each kind of config"),
         *(Options, Forms, _forms),
@@ -80,6 +92,19 @@ OPERATIONS = [
     Operation(
         *("query", "POST", "/api/query", "Read or count events"),
         *(Query, Answer, Engine.query),
+    ),
+    Operation(
+        *("investigate", "POST", "/api/investigate", "Find a spike in errors, and explain it"),
+        *(Investigation, Findings, Engine.investigate),
+    ),
+    Operation(
+        *("catalog_export", "GET", "/api/catalog/export", "Give what is declared, as a catalog"),
+        *(Options, None, catalog.export),
+    ),
+    Operation(
+        *("catalog_apply", "POST", "/api/catalog/apply", "Apply a catalog, wholly or not at all"),
+        *(Application, Applied, catalog.apply),
+        file="catalog",
     ),
     Operation(
         *("secret_list", "GET", "/api/secrets", "List the names of the secrets"),

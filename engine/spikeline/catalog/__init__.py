@@ -1,0 +1,1 @@
+"""Catalogs: sources, sinks and triggers declared in one YAML file."""
