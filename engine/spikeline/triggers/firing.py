@@ -128,7 +128,7 @@ async def _fill_outbox(
             SELECT $1, $2, pair -> 0, pair -> 1 FROM jsonb_array_elements($3) AS pair
             RETURNING id
         ), queued AS (
-            INSERT INTO spikeline.deliveries (firing_id, job_id, receiver)
+            INSERT INTO spikeline.firing_deliveries (firing_id, job_id, receiver)
             SELECT id, $1, receiver FROM fired, unnest($4::text[]) AS receiver
         )
         INSERT INTO spikeline.firing_totals AS totals SELECT $1, count(*) FROM fired
@@ -160,7 +160,7 @@ async def _forget_history(connection: Connection, job_id: int, at: datetime) -> 
     await connection.execute(
         """
         DELETE FROM spikeline.firings WHERE job_id = $1 AND fired_at < $2
-        AND NOT EXISTS (SELECT FROM spikeline.deliveries WHERE firing_id = id AND state = 'pending')
+        AND NOT EXISTS (SELECT FROM spikeline.firing_deliveries WHERE firing_id = id AND state = 'pending')
         """,
         *(job_id, at - HISTORY),
     )

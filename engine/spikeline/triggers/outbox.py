@@ -50,7 +50,10 @@ class Outbox:
         """Drops what was meant for a receiver that the trigger no longer has."""
         async with self.store.writing() as connection:
             await connection.execute(
-                "DELETE FROM spikeline.deliveries WHERE job_id = $1 AND state <> 'delivered' AND receiver <> ALL($2)",
+                """
+                DELETE FROM spikeline.firing_deliveries
+                WHERE job_id = $1 AND state <> 'delivered' AND receiver <> ALL($2)
+                """,
                 *(self.job_id, receivers),
             )
 
@@ -87,8 +90,8 @@ class Outbox:
                     """
                     SELECT firing_id, attempts, notice, investigation, now() - fired_at AS age,
                            extract(epoch FROM due_at - now())::float AS wait
-                    FROM spikeline.deliveries JOIN spikeline.firings ON id = firing_id
-                    WHERE deliveries.job_id = $1 AND receiver = $2 AND state = 'pending'
+                    FROM spikeline.firing_deliveries AS delivery JOIN spikeline.firings ON id = firing_id
+                    WHERE delivery.job_id = $1 AND receiver = $2 AND state = 'pending'
                     AND investigation IS NOT NULL
                     ORDER BY due_at, firing_id LIMIT 1
                     """,
@@ -114,7 +117,7 @@ class Outbox:
         async with self.store.writing() as connection:
             await connection.execute(
                 """
-                UPDATE spikeline.deliveries
+                UPDATE spikeline.firing_deliveries
                 SET state = $3, last_error = $4, attempts = attempts + 1, due_at = now() + $5
                 WHERE firing_id = $1 AND receiver = $2 AND state = 'pending'
                 """,

@@ -28,7 +28,7 @@ async def read_statuses(
                 max(last_error) FILTER (WHERE state = 'pending') AS retried,
                 extract(epoch FROM min(due_at) FILTER (WHERE state = 'pending') - now())::float AS retry_in,
                 (array_agg(last_error ORDER BY due_at DESC) FILTER (WHERE state <> 'pending'))[1] AS given_up
-            FROM spikeline.deliveries WHERE job_id = job.id
+            FROM spikeline.firing_deliveries WHERE job_id = job.id
         ) AS outbox
         """,
         ids,
@@ -69,7 +69,8 @@ async def read_firings(
             'investigation', CASE WHEN investigation IS NOT NULL THEN
                 jsonb_build_object('summary', investigation -> 'summary', 'error', investigation -> 'error') END,
             'deliveries', (
-                SELECT jsonb_agg(deliveries ORDER BY receiver) FROM spikeline.deliveries WHERE firing_id = id
+                SELECT jsonb_agg(delivery ORDER BY receiver)
+                FROM spikeline.firing_deliveries AS delivery WHERE firing_id = id
             )
         )) AS firing
         FROM spikeline.firings WHERE job_id = ANY($1) AND ($2::numeric IS NULL OR id < $2)

@@ -13,7 +13,7 @@ CREATE INDEX ON spikeline.firings (job_id, fired_at);
 CREATE INDEX ON spikeline.firings (job_id) WHERE investigation IS NULL;
 
 -- The outbox: a row for each firing and each receiver that the trigger had at the time.
-CREATE TABLE spikeline.deliveries (
+CREATE TABLE spikeline.firing_deliveries (
     firing_id  bigint NOT NULL REFERENCES spikeline.firings ON DELETE CASCADE,
     job_id     int NOT NULL,
     receiver   text NOT NULL,
@@ -24,7 +24,7 @@ CREATE TABLE spikeline.deliveries (
     last_error text,
     PRIMARY KEY (firing_id, receiver)
 );
-CREATE INDEX ON spikeline.deliveries (job_id, state, due_at);
+CREATE INDEX ON spikeline.firing_deliveries (job_id, state, due_at);
 
 -- When each key, or other group, last fired.
 CREATE TABLE spikeline.cooldowns (
