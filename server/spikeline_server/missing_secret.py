@@ -46,16 +46,18 @@ async def ask_for_secret(
                 )
                 return mcp_types.InputRequiredResult(input_requests={missing.name: request})
             if isinstance(answer, mcp_types.ElicitResult) and answer.action == "accept":
-                return await _until_set(engine, missing.name)
+                await _until_set(engine, missing.name)
+                return None
         elif (await context.elicit_url(message, url, elicitation := secrets.token_hex(8))).action == "accept":
             await _until_set(engine, missing.name)
-            return await context.session.send_elicit_complete(elicitation, context.request_id)
+            await context.session.send_elicit_complete(elicitation, context.request_id)
+            return None
     return advice
 
 
 def _opens_links(context: Context[None, Any]) -> bool:
-    elicitation = context.client_capabilities and context.client_capabilities.elicitation
-    return elicitation is not None and elicitation.url is not None
+    offered = context.client_capabilities
+    return offered is not None and offered.elicitation is not None and offered.elicitation.url is not None
 
 
 async def _until_set(engine: Engine, name: str) -> None:

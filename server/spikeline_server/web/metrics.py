@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -65,7 +65,7 @@ class _Collector:
             "Time since a source last had read everything.",
             [("source", source.name, source.lag_seconds) for source in sources],
         )
-        kinds = {"source": sources, "sink": sinks, "trigger": self.seen.triggers}
+        kinds: dict[str, list[Any]] = {"source": sources, "sink": sinks, "trigger": self.seen.triggers}
         yield _family(
             "spikeline_failing",
             f"1 while the state is one of: {', '.join(FAILING_STATES)}.",
