@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from spikeline.analysis.causes.cube import Floats
-from spikeline.analysis.detection import Counts, Rise, judge
+from spikeline.analysis.detection import SHAPE_EVIDENCE, Counts, Rise, gain, judge
 
 DAYS_IN_WEEK = 7
 # The daily shape is smoothed over enough buckets to hold this many errors.
@@ -20,7 +20,7 @@ def adjusted(today: Counts, earlier: Sequence[Counts]) -> Counts:
     """The counts, with more exposure at the times of day that usually have more errors."""
     if not earlier:
         return today
-    return replace(today, exposure=today.exposure * np.median([_shape(day) for day in earlier], axis=0))
+    return replace(today, exposure=today.exposure * _typical([_shape(day) for day in earlier]))
 
 
 def recurs(rise: Rise, today: Counts, earlier: Sequence[Counts], needed: float) -> bool:
@@ -28,12 +28,17 @@ def recurs(rise: Rise, today: Counts, earlier: Sequence[Counts], needed: float) 
     lifts = [_lift(day, rise) for day in earlier]
     if not lifts:
         return False
-    lift = max([float(np.median(lifts)), *lifts[DAYS_IN_WEEK - 1 :: DAYS_IN_WEEK]])
+    lift = max([float(_typical(lifts)), *lifts[DAYS_IN_WEEK - 1 :: DAYS_IN_WEEK]])
     if lift < SLACK_FACTOR:
         return False
     exposure = today.exposure.copy()
     exposure[rise.start : rise.end] *= lift * SLACK_FACTOR
     return judge(replace(today, exposure=exposure), rise.start, rise.end).score < needed / 2
+
+
+def _typical(days: Sequence[Floats] | Sequence[float]) -> Floats:
+    """The lower median, so that an incident on one of two days is no habit."""
+    return np.asarray(np.quantile(np.array(days), 0.5, axis=0, method="lower"))
 
 
 def _shape(day: Counts) -> Floats:
@@ -42,7 +47,10 @@ def _shape(day: Counts) -> Floats:
     reach = int(min(SMOOTHING_ERRORS / max(flat.mean(), 1e-9), buckets - 1) // 2)
     kernel = np.ones(2 * reach + 1)
     prior = SMOOTHING_ERRORS / 10
-    return (np.convolve(day.errors, kernel, "same") + prior) / (np.convolve(flat, kernel, "same") + prior)
+    smooth = (np.convolve(day.errors, kernel, "same") + prior) / (np.convolve(flat, kernel, "same") + prior)
+    # Smoothing would flatten a short job's peak.
+    sharp = gain(day.errors, smooth * flat + 1e-9) > SHAPE_EVIDENCE
+    return np.where(sharp, day.errors / (flat + 1e-9), smooth)
 
 
 def _lift(day: Counts, rise: Rise) -> float:
