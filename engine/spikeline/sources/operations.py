@@ -70,7 +70,7 @@ class Sources:
         """Checks a declaration against the source itself. Only the vault is changed."""
         async with self.store.control() as connection:
             earlier = await jobs.find(connection, "source", declaration.name)
-        if earlier and earlier.spec["connector"] != declaration.connector:
+        if earlier and connector_named(earlier.spec["connector"]) != connector_named(declaration.connector):
             raise Conflict(
                 f"The name '{earlier.name}' holds events of the {earlier.spec['connector']} connector. "
                 "Choose another name, or delete that source with purge."
