@@ -1,4 +1,4 @@
-"""Removes the events that a source's retention lets go, once every sink and trigger has read them."""
+"""Removes the events that a source's retention lets go, once every sink has read them."""
 
 from dataclasses import replace
 from datetime import timedelta
@@ -32,7 +32,7 @@ async def expire(connection: Connection, stream: Stream, retention: timedelta) -
 
 
 async def _releasable_seq(connection: Connection, source_id: int, cutoff: str) -> int:
-    """The last event that arrived before the cutoff, and that no follower still needs."""
+    """The last event that arrived before the cutoff, and that no sink still needs."""
     seq: int = await connection.fetchval(
         f"""
         SELECT least(
@@ -42,7 +42,8 @@ async def _releasable_seq(connection: Connection, source_id: int, cutoff: str) -
                 (SELECT last_seq FROM spikeline.logs WHERE source_id = $1),
                 0
             ),
-            (SELECT min(seq) FROM spikeline.follows WHERE source_id = $1)
+            (SELECT min(seq) FROM spikeline.follows JOIN spikeline.jobs ON id = job_id
+             WHERE source_id = $1 AND kind = 'sink')
         )
         """,
         source_id,

@@ -45,7 +45,10 @@ class Upkeep:
             SELECT id, name, revision, last_seq, last_seq - coalesce(tallies.seq, 0) AS uncounted,
                 (facts ->> 'retention_seconds')::float AS retention,
                 ARRAY(SELECT id FROM spikeline.segments WHERE source_id = jobs.id AND NOT indexed) AS unindexed,
-                EXISTS (SELECT FROM spikeline.follows WHERE source_id = jobs.id) AS followed
+                EXISTS (
+                    SELECT FROM spikeline.follows JOIN spikeline.jobs AS follower ON follower.id = job_id
+                    WHERE source_id = jobs.id AND follower.kind = 'sink'
+                ) AS followed
             FROM spikeline.jobs JOIN spikeline.logs ON source_id = id LEFT JOIN spikeline.tallies USING (source_id)
             """
         )

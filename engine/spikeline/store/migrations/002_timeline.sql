@@ -82,7 +82,7 @@ CREATE TABLE spikeline.memos (
     PRIMARY KEY (source_id, name)
 );
 
--- How far each sink and trigger has read each of its inputs. Retention stays behind these.
+-- How far each sink and trigger has read each of its inputs. Retention stays behind the sinks.
 CREATE TABLE spikeline.follows (
     job_id     int NOT NULL REFERENCES spikeline.jobs ON DELETE CASCADE,
     source_id  int NOT NULL REFERENCES spikeline.jobs ON DELETE CASCADE,
