@@ -61,9 +61,12 @@ async def test_a_post_is_never_turned_into_a_get_that_looks_like_success(api):
         await send(api.url, "POST", body=b"firing")
 
 
-async def test_endless_redirects_end(api):
+async def test_endless_and_malformed_redirects_end(api):
     api.answer = redirect("/again")
     with pytest.raises(Rejected, match="more than 5 times"):
+        await send(api.url)
+    api.answer = redirect("http://[unclosed")
+    with pytest.raises(Rejected, match="not valid"):
         await send(api.url)
 
 

@@ -11,7 +11,6 @@ from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Self
-from urllib.parse import urljoin
 
 import anyio
 import httpx2
@@ -23,7 +22,7 @@ from spikeline.secrets import Scope, explain, redact_bytes, remember
 
 CONNECT_SECONDS = 5
 REQUEST_SECONDS = 30
-MAX_REPLY_BYTES = 64 << 20
+MAX_REPLY_BYTES = 32 << 20
 MAX_REDIRECTS = 5
 
 _USUAL_HEADERS = {"User-Agent": "spikeline", "Accept": "application/json", "Accept-Encoding": "gzip, deflate"}
@@ -134,7 +133,7 @@ def _redirected(request: Request, response: Response) -> Request:
     elif request.method != "GET" and response.status not in (307, 308):
         # Browsers go on with a GET, which would drop the body and still look like success.
         raise Rejected(f"{origin_of(request.url)} redirects the {request.method}. Give the final address.")
-    return request.moved_to(urljoin(request.url, response.headers["location"]))
+    return request.moved_to(response.absolute(response.headers["location"]))
 
 
 def _headers(request: Request, url: httpx2.URL) -> httpx2.Headers:

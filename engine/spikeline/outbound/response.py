@@ -44,8 +44,15 @@ class Response:
         for target, parameters in _LINK.findall(self.headers.get("link", "")):
             relation = _RELATION.search(parameters)
             if relation and "next" in (relation[1] or relation[2] or "").lower().split():
-                return urljoin(self.url, str(target).strip())
+                return self.absolute(target)
         return None
+
+    def absolute(self, link: str) -> str:
+        """The URL that a link in this reply leads to."""
+        try:
+            return urljoin(self.url, link.strip())
+        except ValueError:
+            raise Rejected(f"{Scope.of(self.url)} points on to a URL that is not valid.") from None
 
     def require_success(self, *, quote_body: bool = True) -> None:
         """Raises `Unavailable` if a later try may do better, and else `Unauthorized` or `Rejected`."""

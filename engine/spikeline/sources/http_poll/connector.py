@@ -1,0 +1,106 @@
+"""Discovery, checks and the run of an http_poll source."""
+
+from typing import Any
+
+from spikeline.models import stored_form
+from spikeline.outbound.addresses import check_url
+from spikeline.outbound.client import Client
+from spikeline.outbound.response import Response
+from spikeline.replies import decode_exactly
+from spikeline.sources.connector import Checked, Discovery, PullConnector
+from spikeline.sources.feed import Feed
+from spikeline.sources.http_poll import keys
+from spikeline.sources.http_poll.config import HttpPollConfig
+from spikeline.sources.http_poll.pages import Endpoint, Envelope, detect, has_more
+from spikeline.sources.http_poll.poller import UNFOLLOWED, Poller, items_of
+from spikeline.sources.items import Proposal, Shaper, propose
+from spikeline.sources.polling import keep_polling
+from spikeline.store.log import NewEvent
+from spikeline.timeline.events import cut_to
+from spikeline.times import now
+
+SHOWN_REPLY_CHARACTERS = 12_000
+
+
+class HttpPollConnector(PullConnector[HttpPollConfig]):
+    summary = "a JSON API: url, credential, headers, payload_key, id_field, event_time_field, pagination"
+    config_model = HttpPollConfig
+    default_poll = "60s"
+    shortest_poll = "10s"
+
+    async def protect(self) -> None:
+        self.config = await keys.protected(self.config, self.context.vault)
+
+    async def discover(self, cursor: str | None) -> Discovery:
+        response = await self._first_page()
+        if not items_of(response, self.config.payload_key):
+            warning = "The reply holds no items, so no fields could be proposed."
+            return Discovery(proposed_config=stored_form(self.config), warnings=[warning], **_shown(response))
+        proposal = propose(response.body, self.config)
+        if self.config.pagination.type == "auto":
+            self._propose_pagination(proposal, response)
+        if response.body != response.unmasked_body:
+            proposal.warnings.append(
+                "The reply repeats a secret, which is masked. If that value is no key, list its name in not_secret."
+            )
+        return Discovery(
+            proposed_config=stored_form(self.config) | proposal.options,
+            reasons=proposal.reasons,
+            warnings=proposal.warnings,
+            items=len(proposal.items),
+            **_shown(response),
+        )
+
+    async def check(self) -> Checked[HttpPollConfig]:
+        # The API is not called: one that is down or rate-limited now can still be declared.
+        warnings = await check_url((await Endpoint.of(self.config, self.context.vault)).url)
+        if not self.config.id_field:
+            warnings.append("With no id_field, an item is stored unless the poll before held an equal one.")
+        return Checked(self.config, self.config.shape(), warnings)
+
+    async def sample(self, limit: int) -> list[NewEvent]:
+        items = items_of(await self._first_page(), self.config.payload_key)
+        return self._shaper().events(items[:limit], now())
+
+    async def run(self, feed: Feed) -> None:
+        await keep_polling(feed, Poller(self.config, self.context.vault, feed, self._shaper()).poll)
+
+    def _shaper(self) -> Shaper:
+        return Shaper(self.config, self.context.name, polled=True)
+
+    async def _first_page(self) -> Response:
+        endpoint = await Endpoint.of(self.config, self.context.vault)
+        async with Client() as client:
+            response = await client.send(endpoint.request())
+        response.require_success()
+        return response
+
+    def _propose_pagination(self, proposal: Proposal, response: Response) -> None:
+        chosen = stored_form(self.config) | proposal.options
+        payload_key, id_field = chosen.get("payload_key"), chosen.get("id_field")
+        if pagination := detect(response, payload_key):
+            found = stored_form(pagination)
+            reason = (
+                f"{repr(pagination.field) if pagination.field else 'The Link header'} leads to a next page."
+            )
+        elif not has_more(Envelope(response.body), self.config.pagination):
+            return
+        elif payload_key and id_field:
+            found = {"type": "cursor", "field": f"{payload_key}.-1.{id_field}", "param": "starting_after"}
+            reason = "The reply says that there is more, and such APIs go on from the last item's id."
+        else:
+            proposal.warnings.append(UNFOLLOWED)
+            return
+        if "param" in found:
+            reason += f" The parameter '{found['param']}' is a guess: check it in the API's manual."
+        proposal.add("pagination", stored_form(self.config.pagination) | found, reason)
+
+
+def _shown(response: Response) -> dict[str, Any]:
+    """The reply, shortened to fit, with a note if it was."""
+    documents = items_of(response, None)
+    shown = [decode_exactly(document) for document in documents[:50]]
+    is_list = response.body.lstrip().startswith(b"[") or len(shown) != 1
+    fitted = cut_to({"payload": shown if is_list else shown[0]}, SHOWN_REPLY_CHARACTERS)
+    is_cut = "cut" in fitted or len(shown) < len(documents)
+    return {"reply": fitted["payload"], "note": "The reply is shortened here." if is_cut else None}

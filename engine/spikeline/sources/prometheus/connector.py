@@ -1,0 +1,132 @@
+"""Discovery, checks and the run of a prometheus source."""
+
+import re
+import time
+from collections import Counter
+from itertools import zip_longest
+from urllib.parse import unquote, urlsplit
+
+from spikeline.errors import InvalidInput, Unauthorized, Unavailable
+from spikeline.models import stored_form
+from spikeline.outbound.addresses import origin_of
+from spikeline.outbound.client import Client
+from spikeline.replies import page_of
+from spikeline.secrets import is_reference
+from spikeline.sources.connector import Checked, Discovery, PullConnector
+from spikeline.sources.feed import Feed
+from spikeline.sources.polling import keep_polling
+from spikeline.sources.prometheus.api import Prometheus, Result
+from spikeline.sources.prometheus.config import PrometheusConfig, PromQuery
+from spikeline.sources.prometheus.poller import Poller
+from spikeline.sources.prometheus.samples import SampleShaper
+from spikeline.store.log import NewEvent
+
+MANY_SERIES = 1_000
+MAX_PROPOSED_QUERIES = 5
+METRIC_NAME_CHARACTERS = 15_000
+
+# The better key comes first.
+_KEY_LABELS = ("tenant_id", "tenant", "customer", "service", "service_name", "app", "job", "instance")
+_ERROR_COUNTER = re.compile(r"(?!go_|net_|prometheus_|promhttp_)\w*(err|fail)\w*_total", re.ASCII)
+
+
+class PrometheusConnector(PullConnector[PrometheusConfig]):
+    summary = (
+        "PromQL on a schedule: url, bearer_token or username and password, queries [{promql, key_label}]"
+    )
+    config_model = PrometheusConfig
+    shortest_poll = "100ms"
+
+    async def protect(self) -> None:
+        url = self.config.url.strip()
+        if not is_reference(url):
+            origin_of(url)
+            parts = urlsplit(url)
+            if parts.query or (parts.username and not parts.password):
+                # A base URL has these only to carry a key.
+                url = await self.context.vault.keep_address(url)
+            elif parts.password:
+                self.config.username, self.config.password = (
+                    unquote(parts.username or ""),
+                    unquote(parts.password),
+                )
+                url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+        self.config.url = url
+        await super().protect()
+
+    async def discover(self, cursor: str | None) -> Discovery:
+        reasons, metrics, next_cursor = {}, None, None
+        if not self.config.queries:
+            async with Client() as client:
+                names = await (await Prometheus.of(self.config, self.context.vault, client)).metric_names()
+            self.config.queries = _starting_queries(names)
+            reasons["queries"] = (
+                "Which targets are up, and the rate of some error counters. See `metrics` for more."
+            )
+            metrics, next_cursor = page_of(names, cursor, METRIC_NAME_CHARACTERS)
+        results = await self._evaluate()
+        if not any(label.primary for label in self.config.labels):
+            for query, result in zip(self.config.queries, results, strict=True):
+                if not query.key_label and (key := _likely_key(result)):
+                    query.key_label = key
+                    reasons["key_label"] = "It is the label of the series that most likely names an entity."
+        return Discovery(
+            proposed_config=stored_form(self.config),
+            reasons=reasons,
+            warnings=self._warnings(results),
+            metrics=metrics,
+            next_cursor=next_cursor,
+        )
+
+    async def check(self) -> Checked[PrometheusConfig]:
+        if not self.config.queries:
+            raise InvalidInput("config.queries is empty. Give a promql, or let discover_source propose some.")
+        try:
+            return Checked(self.config, warnings=self._warnings(await self._evaluate()))
+        except (Unavailable, Unauthorized) as error:
+            return Checked(self.config, warnings=[f"The queries could not be checked. {error}"])
+
+    async def sample(self, limit: int) -> list[NewEvent]:
+        shaper = SampleShaper(self.config, self.context.name)
+        results = zip(self.config.queries, await self._evaluate(), strict=True)
+        turns = zip_longest(*(shaper.events(query, result.samples[:limit]) for query, result in results))
+        return [event for turn in turns for event in turn if event][:limit]
+
+    async def run(self, feed: Feed) -> None:
+        await keep_polling(feed, Poller(self.config, self.context.vault, feed).poll)
+
+    async def _evaluate(self) -> list[Result]:
+        results: list[Result] = []
+        async with Client() as client:
+            server = await Prometheus.of(self.config, self.context.vault, client)
+            for query in self.config.queries:
+                try:
+                    results.append(await server.instant(query.promql, time.time_ns() // 1_000_000))
+                except InvalidInput as error:
+                    raise InvalidInput(f"config.queries[{len(results)}]: {error}") from None
+        return results
+
+    def _warnings(self, results: list[Result]) -> list[str]:
+        warnings = []
+        for number, (query, result) in enumerate(zip(self.config.queries, results, strict=True)):
+            if not result.samples:
+                warnings.append(f"queries[{number}] has no series now.")
+            elif query.key_label and not any(query.key_label in sample.labels for sample in result.samples):
+                warnings.append(f"No series of queries[{number}] has the label '{query.key_label}'.")
+            if len(result.samples) > MANY_SERIES:
+                warnings.append(
+                    f"queries[{number}] gives {len(result.samples):,} events at each poll. "
+                    "Aggregate it, poll less often, or set a retention."
+                )
+        return warnings
+
+
+def _starting_queries(names: list[str]) -> list[PromQuery]:
+    counters = list(filter(_ERROR_COUNTER.fullmatch, names))[: MAX_PROPOSED_QUERIES - 1]
+    rates = [PromQuery(promql=f"sum by (job) (rate({name}[5m]))", event_type=name[:200]) for name in counters]
+    return [PromQuery(promql="up", event_type="up"), *rates]
+
+
+def _likely_key(result: Result) -> str | None:
+    present = Counter(name for sample in result.samples for name in sample.labels)
+    return next((name for name in _KEY_LABELS if present[name] * 2 > len(result.samples)), None)

@@ -1,0 +1,115 @@
+"""Evaluates each query at each poll, and first at the steps that it missed."""
+
+import time
+from collections import deque
+from datetime import timedelta
+from typing import NamedTuple
+
+import anyio.to_thread
+from xxhash import xxh3_64_hexdigest
+
+from spikeline.errors import InvalidInput
+from spikeline.outbound.client import Client
+from spikeline.outbound.response import Rejected
+from spikeline.secrets import Vault
+from spikeline.sources.feed import Feed
+from spikeline.sources.items.instants import EPOCH
+from spikeline.sources.prometheus.api import Prometheus, Result, ResultType, Sample
+from spikeline.sources.prometheus.config import PrometheusConfig, PromQuery
+from spikeline.sources.prometheus.samples import SampleShaper
+from spikeline.store.log import NewEvent
+from spikeline.times import format_instant
+
+MAX_MISSED_STEPS = 5_000
+SAMPLES_A_REQUEST = 50_000
+MAX_STEPS_A_REQUEST = 500
+
+
+class _Mark(NamedTuple):
+    """How far a query has been stored."""
+
+    milliseconds: int
+    series: int
+    type: ResultType
+
+
+class Poller:
+    def __init__(self, config: PrometheusConfig, vault: Vault, feed: Feed) -> None:
+        self._config = config
+        self._vault = vault
+        self._feed = feed
+        self._shaper = SampleShaper(config, feed.source.name)
+        self._step = round(feed.poll_seconds * 1000)
+        self._turns = deque(enumerate(config.queries))
+        names = set(map(_name, config.queries))
+        self._marks = {name: _Mark(*mark) for name, mark in (feed.position or {}).items() if name in names}
+
+    async def poll(self) -> None:
+        instant = time.time_ns() // 1_000_000
+        faults, warnings = [], []
+        async with Client() as client:
+            server = await Prometheus.of(self._config, self._vault, client)
+            for _ in range(len(self._turns)):
+                # The next poll begins after a query that failed, so one that always times out starves no other.
+                self._turns.rotate(-1)
+                number, query = self._turns[-1]
+                try:
+                    warnings += await self._evaluate(server, query, instant)
+                except InvalidInput as error:
+                    faults.append(f"queries[{number}]: {error}")
+        if faults:
+            raise InvalidInput(" ".join(faults))
+        self._feed.report("ok", warning=" ".join(warnings)[:1000] or None)
+
+    async def _evaluate(self, server: Prometheus, query: PromQuery, instant: int) -> list[str]:
+        """Returns the server's warnings."""
+        if mark := self._marks.get(_name(query)):
+            if instant < mark.milliseconds + self._step // 2:
+                return []  # A restart came sooner than the next step.
+            missed = range(mark.milliseconds + self._step, instant - self._step // 2, self._step)
+            await self._catch_up(server, query, mark, missed)
+        result = await server.instant(query.promql, instant)
+        steps = range(instant, instant + 1)
+        await self._store(query, result, steps, _Mark(instant, len(result.samples), result.type))
+        return result.warnings
+
+    async def _catch_up(self, server: Prometheus, query: PromQuery, mark: _Mark, missed: range) -> None:
+        # Prometheus evaluates only vectors and scalars over a range.
+        steps = missed[-MAX_MISSED_STEPS:] if mark.type in ("vector", "scalar") else missed[:0]
+        if skipped := missed[: len(missed) - len(steps)]:
+            self._report_gap(skipped)
+        size = min(max(SAMPLES_A_REQUEST // max(mark.series, 1), 1), MAX_STEPS_A_REQUEST)
+        while steps:
+            try:
+                result = await server.over(query.promql, steps[:size])
+            except (InvalidInput, Rejected):
+                # A range that the server refuses must not keep the query from its new samples for ever.
+                self._report_gap(steps)
+                return
+            await self._store(query, result, steps[:size], mark._replace(milliseconds=steps[:size][-1]))
+            steps = steps[size:]
+
+    async def _store(self, query: PromQuery, result: Result, steps: range, mark: _Mark) -> None:
+        def identified(event: NewEvent, sample: Sample) -> NewEvent:
+            # The mark guards the times that were asked for. A range selector's own times come again and again.
+            if sample.milliseconds in steps and mark.type != "matrix":
+                return event
+            return event._replace(identity=f"{name} {sample.milliseconds} {sorted(sample.labels.items())}")
+
+        name = _name(query)
+        events = await anyio.to_thread.run_sync(self._shaper.events, query, result.samples)
+        marks = self._marks | {name: mark}
+        async with self._feed.appending() as append:
+            await append.write(list(map(identified, events, result.samples)))
+            append.position = marks
+        self._marks = marks
+
+    def _report_gap(self, skipped: range) -> None:
+        first, last = (format_instant(EPOCH + timedelta(milliseconds=skipped[end])) for end in (0, -1))
+        self._feed.report(
+            "backfilling", gap=f"The steps from {first} to {last} were missed and not caught up."
+        )
+
+
+def _name(query: PromQuery) -> str:
+    return xxh3_64_hexdigest(query.model_dump_json().encode())

@@ -1,0 +1,57 @@
+"""Makes an event of a sample. Its payload holds the series' labels, and `value` or `histogram`."""
+
+import re
+from collections.abc import Iterable
+from datetime import timedelta
+
+import msgspec
+
+from spikeline.severity import Severity
+from spikeline.sources.items import Shaper
+from spikeline.sources.items.instants import EPOCH
+from spikeline.sources.prometheus.api import Sample
+from spikeline.sources.prometheus.config import PrometheusConfig, PromQuery
+from spikeline.store.log import MAX_KEY_CHARACTERS, NewEvent
+
+SHOWN_PROMQL_CHARACTERS = 120
+
+_OWN_FIELDS = ("value", "histogram")
+_JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
+
+
+class SampleShaper:
+    def __init__(self, config: PrometheusConfig, source_name: str) -> None:
+        self._shaper = Shaper(config, source_name)
+        self._has_primary = config.key_label() is not None
+
+    def events(self, query: PromQuery, samples: Iterable[Sample]) -> list[NewEvent]:
+        return [self._event(query, sample) for sample in samples]
+
+    def _event(self, query: PromQuery, sample: Sample) -> NewEvent:
+        labels, milliseconds, value = sample
+        # Prometheus renames a label that clashes in the same way.
+        payload: dict[str, object] = {
+            f"exported_{name}" if name in _OWN_FIELDS else name: text for name, text in labels.items()
+        }
+        if isinstance(value, dict):
+            payload["histogram"] = value
+            reading = f"count={value.get('count')} sum={value.get('sum')}"
+        else:
+            # The server's own digits are kept. JSON has no NaN or Inf, so those stay text.
+            payload["value"] = msgspec.Raw(value) if _JSON_NUMBER.fullmatch(value) else value
+            reading = value
+        name = labels.get("__name__") or query.promql[:SHOWN_PROMQL_CHARACTERS]
+        pairs = ", ".join(f'{label}="{text}"' for label, text in labels.items() if label != "__name__")
+        time = EPOCH + timedelta(milliseconds=milliseconds)
+        event = self._shaper.event(
+            msgspec.json.encode(payload).decode(),
+            time,
+            time=time,
+            # A series labelled status="500" has a sample at every poll, whether or not anything failed.
+            severity=int(Severity.INFO),
+            type=query.event_type,
+            text=f"{name}{f' {{{pairs}}}' if pairs else ''} = {reading}",
+        )
+        if not self._has_primary and (key := labels.get(query.key_label or "")):
+            return event._replace(key=key[:MAX_KEY_CHARACTERS])
+        return event
