@@ -76,11 +76,13 @@ class Triggers:
             case "update":
                 declaration = TriggerDeclaration(name=trigger.name, config=_changed(trigger, command.config))
                 draft = await self.prepare(declaration, by_person=by_person)
+                await self._make_deliveries_due(trigger)
                 async with jobs.editing(self.store) as connection:
                     trigger = await jobs.save(connection, draft)
                 return await self._started(trigger, draft.warnings)
             case "pause" | "resume":
                 paused = command.action == "pause"
+                await self._make_deliveries_due(trigger)
                 return await self._started(await jobs.set_paused(self.store, "trigger", trigger.name, paused))
             case _:
                 return await self._delete(trigger)
@@ -151,6 +153,17 @@ class Triggers:
                 await self.vault.reveal_address(reference), receiver, notice.as_json() | {"test": True}, {}
             )
         return [f"The {receiver} receiver accepted a test message." for receiver in config.receivers]
+
+    async def _make_deliveries_due(self, trigger: Job) -> None:
+        """Whoever has just mended the receiver should not have to sit out the back-off."""
+        async with self.store.control() as connection:
+            await connection.execute(
+                """
+                UPDATE spikeline.firing_deliveries SET due_at = now()
+                WHERE job_id = $1 AND state = 'pending' AND due_at > now()
+                """,
+                trigger.id,
+            )
 
     async def _started(self, trigger: Job, warnings: Sequence[str] = ()) -> TriggerReply:
         await first_report(self.store, trigger)

@@ -1,0 +1,16 @@
+import pytest
+
+from spikeline.triggers import watching
+from tests.support.api import MockApi
+
+
+@pytest.fixture(autouse=True)
+def short_rests(monkeypatch):
+    monkeypatch.setattr(watching, "SHORTEST_REST_SECONDS", 0.01)
+    monkeypatch.setattr(watching, "REST_RATIO", 0)
+
+
+@pytest.fixture
+def receiver():
+    with MockApi() as server:
+        yield server

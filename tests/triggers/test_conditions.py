@@ -1,0 +1,174 @@
+import pytest
+
+from spikeline.triggers import firing
+from spikeline.triggers.watching import Watcher
+from tests.support.agent import ToolFailed, eventually, in_process
+from tests.support.api import MockApi
+from tests.triggers.watched import ANY_EVENT, Watched, error, log
+
+PER_KEY = {**ANY_EVENT, "group_by": ["key"]}
+
+
+@pytest.fixture
+async def logs(agent):
+    return await Watched.logs(agent)
+
+
+async def test_each_filter_passes_the_right_events(logs):
+    values = {
+        "a": 200,
+        "b": "503",
+        "c": 1e3,
+        "d": "n/a",
+        "e": None,
+        "f": {"x": 1},
+        "g": "1e99999",
+        "h": "50%_'",
+    }
+    await logs.add(
+        *(log(key, http={"code": value}) for key, value in values.items()), error("i", text="Time-out")
+    )
+    for field, op, value, keys in [
+        ("http.code", "eq", 503, "b"),
+        ("http.code", "neq", 200, "bcdefghi"),
+        ("http.code", "in", [200, "n/a"], "ad"),
+        ("http.code", "contains", "%_'", "h"),
+        ("http.code", "gt", 503, "c"),
+        ("http.code", ">=", "503", "bc"),
+        ("http.code", "lt", 503, "a"),
+        ("http.code", "lte", 503, "ab"),
+        ("tenant", "in", ["a", "i"], "ai"),
+        ("severity", "gte", "warn", "i"),
+        ("text", "contains", "TIME-OUT", "i"),
+    ]:
+        filters = [{"field": field, "op": op, "value": value}]
+        assert "".join(await logs.would_fire(PER_KEY, filters=filters)) == keys, filters
+
+
+async def test_each_aggregate_is_worked_out_over_the_window_per_key_or_overall(logs):
+    await logs.add(log(ms=10), log(ms="30.5"), log(ms="slow"), log("zeta", ms=-4), log(ms=999, ago=400))
+    for aggregate, overall, per_key in [
+        ("count", 4, {"acme": 3, "zeta": 1}),
+        ("sum", 36.5, {"acme": 40.5, "zeta": -4}),
+        ("avg", pytest.approx(36.5 / 3), {"acme": 20.25, "zeta": -4}),
+        ("min", -4, {"acme": 10, "zeta": -4}),
+        ("max", 30.5, {"acme": 30.5, "zeta": -4}),
+    ]:
+        condition = {
+            "aggregate": aggregate,
+            "threshold": -100,
+            "field": None if aggregate == "count" else "ms",
+        }
+        assert await logs.would_fire(condition) == {None: overall}
+        assert await logs.would_fire({**condition, "per_key": True}) == per_key
+
+
+async def test_a_spike_is_judged_against_each_keys_own_past(logs):
+    spike = {"aggregate": "spike", "window": "1m", "group_by": "key"}
+    await logs.add(*[error("noisy") for _ in range(40)])
+    assert await logs.would_fire(spike) == {}, "there is no past to compare with yet"
+    await logs.add(*[error("noisy", ago=60 + 2 * n) for n in range(360)])
+    await logs.add(*[error("calm") for _ in range(15)], *[error("rare") for _ in range(3)])
+    await logs.add(*[log("busy") for _ in range(500)])
+    assert await logs.would_fire(spike) == {"calm": 15}
+
+
+async def test_a_cooldown_is_per_key_and_survives_a_restart(settings):
+    async with in_process(settings) as agent:
+        logs = await Watched.logs(agent)
+        await logs.create({**PER_KEY, "threshold": 2}, cooldown="1h")
+        assert await logs.add_and_wait(log()) == []
+        assert [each["key"] for each in await logs.add_and_wait(log())] == ["acme"]
+    async with in_process(settings) as logs.agent:
+        firings = await logs.add_and_wait(log(), log("zeta"), log("zeta"))
+        assert [each["key"] for each in firings] == ["acme", "zeta"]
+        [event] = await logs.agent.all_events(key="zeta", where={"type": "trigger_fired"})
+        assert (event["payload"]["trigger"], event["payload"]["value"]) == ("alarm", 2)
+
+
+async def test_only_new_and_recent_events_fire_and_never_the_firings_themselves(logs):
+    await logs.create(cooldown=0)
+    assert await logs.add_and_wait(*[log(ago=3600) for _ in range(100)], log(ago=-86400)) == []
+    assert len(await logs.add_and_wait(log())) == 1
+    assert len(await logs.add_and_wait(log(ago=3600))) == 1
+    assert [each["value"] for each in await logs.add_and_wait(log())] == [1, 2]
+    assert [source["name"] for source in (await logs.agent.manage_source(action="list"))["sources"]] == [
+        "logs"
+    ]
+
+
+async def test_a_first_load_that_is_stamped_with_its_arrival_does_not_fire(logs):
+    await logs.create()
+    with MockApi([{"id": number} for number in range(50)]) as api:
+        config = {"url": api.url, "id_field": "id"}
+        await logs.agent.create_source(name="api", connector="http_poll", config=config)
+        await logs.agent.until_events("api", 50)
+        assert await logs.add_and_wait() == []
+        api.answer = [{"id": "new"}]
+        await logs.agent.manage_source(action="resume", name="api")
+        await logs.agent.until_events("api", 51)
+        assert [each["value"] for each in await logs.add_and_wait()] == [1]
+
+
+async def test_silence_fires_without_any_event(logs):
+    await logs.add(log("gone", ago=3))
+    quiet = {"op": "lt", "threshold": 1, "window": "1s"}
+    assert await logs.would_fire({**quiet, "per_key": True}) == {"gone": 0}
+    await logs.create(quiet)
+    await eventually(logs.status, lambda status: status["firings"] == 1)
+
+
+async def test_thousands_of_keys_at_once_make_a_bounded_number_of_firings(logs):
+    await logs.create(PER_KEY)
+    await logs.add(log("worst"), log("worst"), *[log(f"tenant-{number}") for number in range(4999)])
+    status = await eventually(logs.status, lambda status: status["firings"])
+    assert status["firings"] == firing.MAX_FIRINGS_A_MINUTE + 1
+    page = await logs.manage("firings")
+    firings = page["firings"]
+    while "next_cursor" in page:
+        page = await logs.manage("firings", cursor=page["next_cursor"])
+        firings += page["firings"]
+    assert (len(firings), firings[0]["others"], firings[-1]["key"]) == (101, 4900, "worst")
+
+
+async def test_an_idle_trigger_evaluates_nothing(logs, monkeypatch):
+    await logs.create(sources=["logs"])
+    await logs.add_and_wait(log())
+    evaluations = []
+    monkeypatch.setattr(Watcher, "_evaluate", evaluations.append)
+    await logs.agent.create_source(name="other", connector="webhook", config={})
+    await eventually(logs.status, lambda status: status["state"] == "ok")
+    assert evaluations == []
+
+
+async def test_update_pause_resume_and_delete(logs):
+    tares = {"aggregate": "count", "predicate": "> 1", "window": "1m"}
+    created = await logs.create(tares)
+    assert created["config"] == {
+        "condition": {"op": "gt", "threshold": 1, "window": "1m", "group_by": ["key"]}
+    }
+    await logs.manage("create", config=created["config"])
+    assert (await logs.manage("pause"))["trigger"]["state"] == "paused"
+    await logs.add(log(), log(), log())
+    updated = (await logs.manage("update", config={"threshold": 2}))["trigger"]
+    assert (updated["condition"], updated["firings"]) == ("count > 2 in 1m", 0)
+    await logs.manage("resume")
+    assert len(await logs.add_and_wait()) == 1
+    await logs.manage("delete")
+    assert (await logs.agent.manage_trigger(action="list"))["triggers"] == []
+    assert len(await logs.agent.all_events(sources=["spikeline.triggers"])) == 1
+
+
+async def test_a_faulty_config_is_refused_with_the_way_to_mend_it(logs):
+    for config, advice in [
+        ({"sources": ["lgos"]}, "Did you mean 'logs'"),
+        ({"cooldwn": "1m"}, "Did you mean 'cooldown'"),
+        ({"condition": {"aggregate": "avg", "threshold": 1}}, "needs a field"),
+        ({"condition": {"aggregate": "count"}}, "give a threshold"),
+        ({"condition": {"predicate": "lots"}}, "such as '> 10'"),
+        ({"filters": [{"field": "ms", "op": "gt", "value": "1; SELECT"}]}, "needs a number"),
+        ({"webhook_url": "postgresql://db/shop"}, "https://"),
+        ({"sources": ["spikeline.triggers"]}, "cannot watch firings"),
+    ]:
+        with pytest.raises(ToolFailed, match=advice):
+            await logs.create(**config)
