@@ -11,9 +11,11 @@ from spikeline.tasks import task_group
 Chunk = TypeVar("Chunk")
 
 
-async def pipe(chunks: AsyncGenerator[Chunk, None], write: Callable[[Chunk], Awaitable[None]]) -> None:
-    """Writes each chunk in order while the next is read. At most two are in memory."""
-    send, receive = anyio.create_memory_object_stream[Chunk]()
+async def pipe(
+    chunks: AsyncGenerator[Chunk, None], write: Callable[[Chunk], Awaitable[None]], *, spare: int = 0
+) -> None:
+    """Writes each chunk in order while the next is read. At most two are in memory, and `spare` more."""
+    send, receive = anyio.create_memory_object_stream[Chunk](spare)
 
     async def read() -> None:
         async with send, aclosing(chunks):

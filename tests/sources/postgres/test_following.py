@@ -8,7 +8,9 @@ import asyncpg
 import pytest
 
 from spikeline.sources.postgres import reader
+from spikeline.sources.postgres.config import PostgresConfig
 from spikeline.sources.postgres.database import Database
+from spikeline.sources.postgres.projection import Projection
 from tests.sources.postgres.conftest import ORDERS
 from tests.support.agent import ServerProcess, eventually
 from tests.support.pgbouncer import PgBouncer
@@ -35,7 +37,10 @@ def forgetful(monkeypatch):
 
 
 @pytest.mark.parametrize("count", [1000, 6000])
-async def test_ties_beyond_the_limit_and_a_late_row_with_the_saved_timestamp(source, app, other, count):
+async def test_ties_beyond_the_limit_and_a_late_row_with_the_saved_timestamp(
+    source, app, other, monkeypatch, count
+):
+    monkeypatch.setattr("spikeline.sources.postgres.memory.ROWS_IN_MEMORY", 2000)
     await app.execute(many(count))
     await source.start(limit=200)
     await source.expect(count)
@@ -273,7 +278,23 @@ async def test_a_slow_view_holds_up_no_other_table(source, app):
     )
     await source.start()
     await source.start("slow", "slow")
-    waiting = "SELECT application_name FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'"
+    waiting = "SELECT application_name FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND query ~ 'slow'"
     await eventually(lambda: app.fetchval(waiting), lambda name: name == "spikeline bulk")
     await app.execute(ONE)
     await source.expect(2)
+
+
+async def test_a_reader_gives_any_select_list_as_text_with_no_store(source, app):
+    await app.execute(many(5, SPREAD))
+    config = PostgresConfig(dsn=source.dsn, table="orders", cursor_column="id", limit=2)
+    database = Database(source.agent.engine.sources.databases, config)
+    projection = Projection(["t.id", "t.status"], content="ROW(t.*)::text")
+    position, memos, data = None, {}, b""
+    for _ in range(2):
+        table = reader.Reader(database, position, memos)
+        await table.look()
+        async for chunk in table.chunks(projection):
+            position, data = chunk.position, data + chunk.rows.data
+            memos = {name: memo for name, memo in (memos | chunk.memos).items() if memo}
+        await app.execute(ONE)
+    assert data.decode() == "".join(f"{id}\tpaid\n" for id in range(1, 7))

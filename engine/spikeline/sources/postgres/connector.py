@@ -22,6 +22,8 @@ from spikeline.store.log import NewEvent
 from spikeline.writer.pipeline import pipe
 
 SORTABLE_ROWS = 1_000_000
+# A range often ends in a small chunk, and storing that takes too little time to read the next.
+SPARE_CHUNKS = 1
 
 
 class PostgresConnector(PullConnector[PostgresConfig]):
@@ -95,7 +97,11 @@ class PostgresConnector(PullConnector[PostgresConfig]):
             await feed.reshape(plan.shape)
             events = EventSql(self.config, plan, self.context.name)
             intake = _Intake(feed, reader, plan)
-            await pipe(reader.chunks(events.projection), partial(intake.store, list(events.fields)))
+            await pipe(
+                reader.chunks(events.projection),
+                partial(intake.store, list(events.fields)),
+                spare=SPARE_CHUNKS,
+            )
             await feed.rest(guarantee=reader.writers.guarantee, warning=reader.warning, progress=None)
 
     def _completed(self, table: Table) -> tuple[PostgresConfig, Plan, dict[str, str]]:

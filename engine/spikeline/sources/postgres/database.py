@@ -13,6 +13,7 @@ from spikeline.postgres import Connection
 from spikeline.postgres.databases import Databases
 from spikeline.secrets import explain
 from spikeline.sources.postgres.config import PostgresConfig
+from spikeline.sources.postgres.framing import Framing
 
 CHUNK_BYTES = 4_000_000
 LOCK_MILLISECONDS = 250
@@ -86,40 +87,36 @@ class Database:
                 raise InvalidInput(f"'{self.config.table}' cannot be read: {explain(error)}.") from None
             await connection.execute("COMMIT")
 
-    async def lines(self, query: str, lane: Lane) -> AsyncGenerator[list[bytes], None]:
-        """The query's rows as lines of COPY text, in lists that are bounded in rows and in bytes."""
-        send, receive = anyio.create_memory_object_stream[bytes]()
+    async def rows(self, query: str, lane: Lane, framing: Framing) -> AsyncGenerator[list[bytes], None]:
+        """The query's rows as COPY bytes, in lists that are bounded in rows and in bytes."""
+        send, receive = anyio.create_memory_object_stream[list[bytes]]()
         pieces: list[bytes] = []
         size = 0
 
         async def collect(piece: bytes) -> None:
             nonlocal size
-            pieces.append(piece)
-            size += len(piece)
+            # Handing over before a piece is added keeps the end of the data for the last list.
             if size >= CHUNK_BYTES:
+                rows, size = framing.split(b"".join(pieces), is_last=False), 0
+                pieces.clear()
                 # A receiver that has stopped must not keep the transaction open.
                 with anyio.fail_after(STALL_SECONDS):
-                    await hand_over()
-
-        async def hand_over() -> None:
-            nonlocal size
-            data, size = b"".join(pieces), 0
-            pieces.clear()
-            await send.send(data)
+                    await send.send(rows)
+            pieces.append(piece)
+            size += len(piece)
 
         async def copy() -> None:
             with send:
                 async with self.reading(lane) as connection:
-                    await connection.copy_from_query(query, output=collect)
-                await hand_over()
+                    await connection.copy_from_query(query, output=collect, format=framing.format)
+                await send.send(framing.split(b"".join(pieces), is_last=True))
 
         # A plain task, because a generator cannot yield from inside a task group.
         copying = asyncio.create_task(copy())
         try:
-            async for data in receive:
-                lines = data.split(b"\n")[:-1]  # Postgres sends whole rows.
-                for start in range(0, len(lines), self.config.limit):
-                    yield lines[start : start + self.config.limit]
+            async for rows in receive:
+                for start in range(0, len(rows), self.config.limit):
+                    yield rows[start : start + self.config.limit]
             await copying
         finally:
             copying.cancel()

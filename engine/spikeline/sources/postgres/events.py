@@ -30,7 +30,7 @@ class EventSql:
             marks.append(f"CASE WHEN {self._payload} <> {CONTENT} THEN {literal(_PAYLOAD_MARK)} END")
         fields = {
             "time": f"CASE WHEN {is_in_range} THEN {time} ELSE now() END",
-            "severity": self._severity(),
+            "severity": f"{self._severity()}::smallint",
             "key": self._key(source_name),
             "type": f"{literal(plan.table.name)}::text",
             "text": self._text(),
@@ -45,8 +45,8 @@ class EventSql:
 
     @property
     def projection(self) -> Projection:
-        fields = ", ".join(f'{sql} AS "{name}"' for name, sql in self.fields.items())
-        return Projection(fields, *payload_sql(self._plan.columns))
+        fields = [f'{sql} AS "{name}"' for name, sql in self.fields.items()]
+        return Projection(fields, *payload_sql(self._plan.columns), format="binary")
 
     def _field(self, name: str) -> str:
         """A field's text, as a query would later read it from the payload."""

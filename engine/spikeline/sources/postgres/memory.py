@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spikeline.sources.postgres.position import Mark
-
-Prints = NDArray[np.uint64]
+from spikeline.sources.postgres.shelf import Prints, Shelf, Shelved, loaded
 
 KEYED_CONTENT_BITS = 24
 KEYLESS_CONTENT_BITS = 48
 SMALL_BLOCK = 1_000
+ROWS_IN_MEMORY = 200_000
 
 _PREFIX = "rows "
 
@@ -31,7 +31,7 @@ class Block:
     """No row in it lies above this. None for strays: rows whose cursor is NULL or above `top`."""
     layout: str
     """Stands for the columns and types that the content was hashed from."""
-    prints: Prints
+    prints: Prints | Shelved
     """Sorted."""
 
 
@@ -43,6 +43,7 @@ class Memory:
         self.blocks = sorted(blocks, key=lambda block: block.number)
         self._last_number = max((block.number for block in blocks), default=0)
         self._changed: set[Block] = set()
+        self._shelve()
 
     def __len__(self) -> int:
         return sum(len(block.prints) for block in self.blocks)
@@ -58,7 +59,7 @@ class Memory:
             self._last_number += 1
             self.blocks.append(block := Block(self._last_number, mark, layout, prints[:0]))
         block.mark = block.mark and mark and max(block.mark, mark)
-        self.replace(block, np.sort(np.concatenate([block.prints, prints])))
+        self.replace(block, np.sort(np.concatenate([loaded(block.prints), prints])))
 
     def replace(self, block: Block, prints: Prints) -> None:
         block.prints = prints
@@ -94,9 +95,22 @@ class Memory:
     def take_changes(self) -> dict[str, bytes | None]:
         """The memos to write since the last call, with None for those to delete."""
         changed, self._changed = self._changed, set()
+        self._shelve()
         return {
             f"{_PREFIX}{block.number}": _encode(block) if len(block.prints) else None for block in changed
         }
+
+    def _shelve(self) -> None:
+        if len(self) <= ROWS_IN_MEMORY:
+            return
+        shelved = [block.prints for block in self.blocks if isinstance(block.prints, Shelved)]
+        shelf = shelved[-1].shelf if shelved else Shelf()
+        # A file only grows, so one that is mostly dead space takes no more.
+        if shelf.count > 4 * len(self):
+            shelf = Shelf()
+        for block in self.blocks:
+            if not isinstance(block.prints, Shelved) and len(block.prints) >= SMALL_BLOCK:
+                block.prints = shelf.put(block.prints)
 
 
 class Sieve:
@@ -114,18 +128,19 @@ class Sieve:
         memory = self._memory
         places = np.argsort(prints)
         rehashed = []
-        for block, unmet in list(self._unmet.items()):
+        for block in list(self._unmet):
             if not len(places):
                 break
+            unmet = loaded(self._unmet[block])
             # After a change of columns no content can be compared, so cursor and key alone decide.
             shift = 0 if block.layout == memory.layout else memory.content_bits
             is_met, indexes = _match(prints[places], unmet, shift)
             if len(indexes):
-                self._unmet[block] = np.delete(unmet, indexes)
+                self._unmet[block] = unmet = np.delete(unmet, indexes)
                 if shift:
-                    memory.replace(block, self._unmet[block])
+                    memory.replace(block, unmet)
                     rehashed.append(places[is_met])
-                if len(indexes) == len(unmet):
+                if not len(unmet):
                     del self._unmet[block]
                 places = places[~is_met]
         memory.add(prints[np.concatenate([places, *rehashed])], self._mark, memory.layout)
@@ -140,17 +155,19 @@ class Sieve:
         if not self._added:
             return
         added = np.sort(np.concatenate(self._added))
-        for block, unmet in self._unmet.items():
+        for block in self._unmet:
+            unmet = loaded(self._unmet[block])
             is_old, _ = _match(unmet, added, KEYED_CONTENT_BITS)
             if is_old.any():
                 self._unmet[block] = unmet[~is_old]
-                self._memory.replace(block, without(block.prints, unmet[is_old]))
+                self._memory.replace(block, without(loaded(block.prints), unmet[is_old]))
 
     def anchor_unmet(self, mark: Mark) -> None:
         """After a read of all strays: those not met are deleted, or lie below the mark by now."""
-        for block, unmet in self._unmet.items():
+        for block in self._unmet:
+            unmet = loaded(self._unmet[block])
             if len(unmet):
-                self._memory.replace(block, without(block.prints, unmet))
+                self._memory.replace(block, without(loaded(block.prints), unmet))
                 self._memory.add(unmet, mark, block.layout)
 
 
@@ -169,7 +186,9 @@ def _match(wanted: Prints, among: Prints, shift: int) -> tuple[NDArray[np.bool_]
 
 
 def _encode(block: Block) -> bytes:
-    return msgspec.msgpack.encode((block.number, block.mark, block.layout, block.prints.astype("<u8").data))
+    return msgspec.msgpack.encode(
+        (block.number, block.mark, block.layout, loaded(block.prints).astype("<u8").data)
+    )
 
 
 def _decode(data: bytes) -> Block:

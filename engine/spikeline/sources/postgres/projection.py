@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from spikeline.writer.copy import CopyFormat
+
 CONTENT = 't."$content"'
 
 
@@ -9,16 +11,18 @@ CONTENT = 't."$content"'
 class Projection:
     """SQL over a row source called `t`, which has the plan's columns."""
 
-    fields: str
+    fields: list[str]
     """The select list. It may use CONTENT, which is worked out once a row."""
     content: str
     """A text that changes exactly when one of the row's values does."""
     joins: str = ""
     """Lateral joins that `content` needs."""
+    format: CopyFormat = "text"
+    """Binary is faster to store, but each field must have the very type of its column there."""
 
     def over(self, rows: str, *first_fields: str) -> str:
         """The query, given one for the rows."""
         return (
-            f"SELECT {', '.join([*first_fields, self.fields])} FROM "
+            f"SELECT {', '.join([*first_fields, *self.fields])} FROM "
             f'(SELECT t.*, {self.content} AS "$content" FROM ({rows}) AS t {self.joins} OFFSET 0) AS t'
         )

@@ -12,7 +12,6 @@ from typing import Any
 
 import anyio
 import msgspec
-import numpy as np
 from xxhash import xxh3_64_hexdigest
 
 from spikeline.errors import InvalidInput
@@ -20,6 +19,7 @@ from spikeline.postgres import Connection
 from spikeline.sources.postgres.catalog import INTEGER_TYPES, describe
 from spikeline.sources.postgres.cursor import Cursor, Probe
 from spikeline.sources.postgres.database import BULK, GLANCE, QUICK, Database, Lane, TooSlow
+from spikeline.sources.postgres.framing import BinaryFraming, Framing, TextFraming
 from spikeline.sources.postgres.memory import KEYED_CONTENT_BITS, KEYLESS_CONTENT_BITS, Memory, Sieve
 from spikeline.sources.postgres.pace import FEW_ROWS, RECONCILED_ROWS_PER_SECOND, Pace
 from spikeline.sources.postgres.plan import Plan, plan_for
@@ -55,6 +55,7 @@ class Reader:
     _cursor: Cursor
     _probe: Probe
     _projection: Projection
+    _framing: Framing
 
     def __init__(
         self, database: Database, position: dict[str, Any] | None, memos: Mapping[str, bytes]
@@ -91,8 +92,10 @@ class Reader:
         return self._cursor.plan
 
     async def chunks(self, projection: Projection) -> Chunks:
-        """What is new, as COPY text of the projection's fields."""
+        """What is new, as COPY bytes of the projection's fields."""
         self._projection = projection
+        is_binary = projection.format == "binary"
+        self._framing = BinaryFraming(len(projection.fields)) if is_binary else TextFraming()
         for read in (self._read_behind, self._read_ahead, self._read_strays):
             async with aclosing(read()) as chunks:
                 async for chunk in chunks:
@@ -272,15 +275,14 @@ class Reader:
 
     async def _read(self, condition: str, lane: Lane, sieve: Sieve, finish: Callable[[], None]) -> Chunks:
         """The new rows of one range. `finish` moves the position, in the same chunk as the last of them."""
-        query = self._projection.over(self._cursor.rows(condition), self._fingerprint())
+        framing = self._framing
+        query = self._projection.over(self._cursor.rows(condition), framing.first_field(self._fingerprint()))
         held: list[bytes] = []
-        async with aclosing(self._database.lines(query, lane)) as batches:
-            async for lines in batches:
+        async with aclosing(self._database.rows(query, lane, framing)) as batches:
+            async for rows in batches:
                 if held:
                     yield self._chunk(held)
-                prints = np.frombuffer(bytes.fromhex(b"".join([line[:16] for line in lines]).decode()), ">u8")
-                is_new = sieve.sift(prints.astype(np.uint64))
-                held = [line[17:] for line in compress(lines, is_new.tolist())]
+                held = list(compress(rows, sieve.sift(framing.prints(rows)).tolist()))
         sieve.forget_overwritten()
         finish()
         if settled := self._memory.settle(self.position.low_water(), RECENT_ROWS):
@@ -292,23 +294,23 @@ class Reader:
         assert self.position.pending is not None
         self.position.top, self.position.pending = self.position.pending, None
 
-    def _chunk(self, lines: list[bytes]) -> Chunk:
-        rows = Rows(b"\n".join([*lines, b""]), len(lines))
+    def _chunk(self, new_rows: list[bytes]) -> Chunk:
+        rows = self._framing.join(new_rows)
         chunk = Chunk(
             rows, msgspec.json.decode(msgspec.json.encode(self.position)), self._memory.take_changes()
         )
-        self._committed = chunk.position if lines else self._committed
+        self._committed = chunk.position if new_rows else self._committed
         return chunk
 
     def _fingerprint(self) -> str:
-        """An expression for a row's fingerprint, as 16 hex digits."""
+        """An expression for a row's fingerprint, as a bigint."""
         columns = self._cursor.plan.table.columns
         parts = [self._cursor.column.sql, *(columns[name].sql for name in self.position.keys)]
         texts = ", ".join(f'{part}::text COLLATE "C"' for part in parts)
         identity = f"hashtextextended(concat_ws(chr(1), {texts}), 0)"
         content = f'hashtextextended({CONTENT} COLLATE "C", 0)'
         mask = 2**self._memory.content_bits - 1
-        return f"encode(int8send(({identity} & ({~mask})::bigint) | ({content} & {mask})), 'hex')"
+        return f"({identity} & ({~mask})::bigint) | ({content} & {mask})"
 
     async def _reach(self, condition: str, rows: int) -> tuple[str | None, int]:
         is_long = self.is_catching_up and not self._cursor.column.indexed

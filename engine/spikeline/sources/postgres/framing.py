@@ -1,0 +1,72 @@
+"""Takes COPY bytes apart into rows, each led by its fingerprint, and puts the chosen ones together again."""
+
+import secrets
+from typing import Protocol
+
+import numpy as np
+
+from spikeline.sources.postgres.shelf import Prints
+from spikeline.writer.copy import CopyFormat, Rows
+
+_BINARY_HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
+_BINARY_TRAILER = b"\xff\xff"
+
+
+class Framing(Protocol):
+    format: CopyFormat
+
+    def first_field(self, fingerprint: str) -> str:
+        """The field that leads each row, given an expression for its 64-bit fingerprint."""
+
+    def split(self, data: bytes, *, is_last: bool) -> list[bytes]:
+        """The data holds whole rows, since Postgres sends no others."""
+
+    def prints(self, rows: list[bytes]) -> Prints: ...
+
+    def join(self, rows: list[bytes]) -> Rows:
+        """The rows without their first field."""
+
+
+class TextFraming:
+    format: CopyFormat = "text"
+
+    def first_field(self, fingerprint: str) -> str:
+        return f"encode(int8send({fingerprint}), 'hex')"
+
+    def split(self, data: bytes, *, is_last: bool) -> list[bytes]:
+        return data.split(b"\n")[:-1]
+
+    def prints(self, rows: list[bytes]) -> Prints:
+        return _decoded(bytes.fromhex(b"".join([row[:16] for row in rows]).decode()))
+
+    def join(self, rows: list[bytes]) -> Rows:
+        return Rows(b"\n".join([*(row[17:] for row in rows), b""]), len(rows))
+
+
+class BinaryFraming:
+    """Walking each row's fields would be slow, so rows are found by a random marker that no data can foresee."""
+
+    format: CopyFormat = "binary"
+
+    def __init__(self, field_count: int) -> None:
+        self._marker = secrets.token_bytes(8)
+        self._row_start = field_count.to_bytes(2)
+        self._separator = (field_count + 1).to_bytes(2) + (16).to_bytes(4) + self._marker
+
+    def first_field(self, fingerprint: str) -> str:
+        return f"decode('{self._marker.hex()}', 'hex') || int8send({fingerprint})"
+
+    def split(self, data: bytes, *, is_last: bool) -> list[bytes]:
+        return (data.removesuffix(_BINARY_TRAILER) if is_last else data).split(self._separator)[1:]
+
+    def prints(self, rows: list[bytes]) -> Prints:
+        return _decoded(b"".join([row[:8] for row in rows]))
+
+    def join(self, rows: list[bytes]) -> Rows:
+        parts = [_BINARY_HEADER, *[row[8:] for row in rows]]
+        parts[-1] += _BINARY_TRAILER
+        return Rows(self._row_start.join(parts), len(rows), "binary")
+
+
+def _decoded(data: bytes) -> Prints:
+    return np.frombuffer(data, ">u8").astype(np.uint64)
