@@ -1,11 +1,12 @@
 import json
 from urllib.parse import urlsplit
 
+import anyio
 import pytest
 import yaml
 
 from spikeline.settings import Settings
-from tests.support.agent import ServerProcess, admin_http, eventually, free_port, in_process
+from tests.support.agent import SPIKELINE, ServerProcess, admin_http, eventually, free_port, in_process
 from tests.support.commands import spikeline
 from tests.support.proxy import Proxy
 
@@ -212,3 +213,12 @@ async def test_a_server_starts_while_a_source_is_down_and_adds_it_later(environm
 
             assert names == ["deploys"]
             assert (await agent.source("deploys"))["state"] == "ok"
+
+
+async def test_a_mistake_in_the_file_stops_the_start(environment, tmp_path):
+    (file := tmp_path / "catalog.yaml").write_text("- name: a\n  connector: webhook\n  config: {lables: []}")
+
+    stopped = await anyio.run_process([*SPIKELINE, "serve", "--http", "--catalog", file], check=False)
+
+    assert stopped.returncode == 1
+    assert "Line 3: source 'a': Unknown option 'lables'" in stopped.stderr.decode()

@@ -12,7 +12,9 @@ from spikeline.labels import Label
 
 SURPRISES = ["on", "no", "Y", "010", "0x1F", "1_000", "1:30", "2024-01-01", "+1", ".inf", "=", "1e999"]
 
-texts = st.text() | st.sampled_from([*SURPRISES, "1e3", "null", "~", "", "true", "12", "1.10", "<<", "-0"])
+texts = st.text() | st.sampled_from(
+    [*SURPRISES, "1e3", "null", "~", "", "true", "12", "1.10", "<<", "a\x85b"]
+)
 values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | texts,
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(texts, inner, max_size=3),
@@ -38,7 +40,7 @@ def test_what_is_written_reads_back_here_and_in_other_readers(value):
     written = write_yaml([value])
 
     assert read_yaml(written.encode()).value == yaml.safe_load(written) == [value]
-    assert read_yaml(json.dumps([value]).encode()).value == [value]
+    assert read_yaml(json.dumps([value], indent="\t").encode()).value == [value]
 
 
 @given(st.binary(max_size=40) | st.text("-: \n\t[]{}&*!|>'\"\\%<#?aU1,", max_size=30).map(str.encode))
@@ -71,6 +73,8 @@ def test_a_merge_gives_defaults_and_a_repeated_key_is_a_fault():
     [
         (b"\tdsn: Xyzzy42", "tab"),
         (b"dsn: *Xyzzy42", "alias"),
+        (b"```yaml", "Markdown"),
+        (b"dsn:\xc2\xa0Xyzzy42\nb: 1", "no-break"),
         (b"dsn: !Xyzzy42 a", "tags"),
         (b"dsn: !!python/object/apply:os.getcwd [Xyzzy42]", "tags"),
         (b"dsn: 'Xyzzy42\nb: 1", "never closed"),

@@ -1,14 +1,17 @@
 import re
+import shutil
 
 import httpx2
 import pytest
 from mcp import Client
 from mcp_types import ElicitResult
+from playwright.async_api import async_playwright
 
 from spikeline.engine import open_engine
 from spikeline.errors import InvalidInput
 from spikeline_server.mcp_server import SpikelineServer
 from tests.support.agent import Agent, ToolFailed, over_stdio
+from tests.support.requirements import require
 
 API = {"url": "http://127.0.0.1:1/v1/orders", "credential": "secret:shop"}
 SIGNED = {"signature_scheme": "github", "signing_secret": "secret:hook"}
@@ -88,3 +91,18 @@ async def test_a_client_that_opens_links_gets_the_reply_in_the_same_call(agent, 
 
     assert answers == []
     assert reply["source"]["config"]["signing_secret"] == "secret:hook"
+
+
+async def test_a_browser_submits_a_key_of_several_lines(agent):
+    chromium = require(shutil.which("chromium"), "needs Chromium")
+    link = await link_for(agent, "webhook", SIGNED)
+
+    async with async_playwright() as playwright:
+        page = await (await playwright.chromium.launch(executable_path=chromium)).new_page()
+        await page.goto(link)
+        await page.get_by_text("Several lines").click()
+        await page.get_by_label("Value in several lines").fill("first + line\nsecond é\n")
+        await page.get_by_role("button", name="Save").click()
+        await page.get_by_text("Go back to your chat").wait_for()
+
+    assert await agent.engine.vault.reveal_local("secret:hook") == "first + line\nsecond é"

@@ -38,6 +38,10 @@ class _Dumper(yaml.SafeDumper):
 
     yaml_implicit_resolvers = yaml.SafeDumper.yaml_implicit_resolvers | _Loader.yaml_implicit_resolvers
 
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        # Only double quotes carry every line break and control character safely.
+        return super().represent_scalar(tag, value, style if value.isprintable() else '"')
+
 
 class _Fraction(float):
     """Keeps its spelling, for an option that takes text: version 1.10 is not version 1.1."""
@@ -69,16 +73,19 @@ class Document:
 
 
 def write_yaml(value: Any) -> str:
-    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=False, width=math.inf)
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=math.inf)
 
 
 def read_yaml(data: bytes) -> Document:
     if len(data) > MAX_CATALOG_BYTES:
         raise TooLarge(f"A catalog has at most {MAX_CATALOG_BYTES:,} bytes. Split it into several.")
+    if data.lstrip().startswith((b"{", b"[")):
+        # JSON may be indented with tabs, and YAML may not.
+        data = re.sub(rb"(?m)^\t+", b" ", data)
     try:
         roots = [root for root in yaml.compose_all(data, _Loader) if root.tag != _TAG + "null"]
     except yaml.MarkedYAMLError as error:
-        raise InvalidCatalog(_syntax_fault(error)) from None
+        raise InvalidCatalog(_syntax_fault(error, data)) from None
     except yaml.reader.ReaderError as error:
         message = "This is not UTF-8 text, or it holds a control character. Save the file as UTF-8."
         raise InvalidCatalog(Remark(line=data.count(b"\n", 0, error.position) + 1, message=message)) from None
@@ -178,11 +185,15 @@ def _fault(node: yaml.Node, message: str) -> Remark:
     return Remark(line=node.start_mark.line + 1, message=message)
 
 
-def _syntax_fault(error: yaml.MarkedYAMLError) -> Remark:
+def _syntax_fault(error: yaml.MarkedYAMLError, data: bytes) -> Remark:
     # The error's own words quote the file, so they only choose the advice.
     mark, problem = error.problem_mark, error.problem or ""
     if "'\\t'" in problem:
         advice = "It has a tab. Use spaces."
+    elif "'`'" in problem:
+        advice = (
+            "It has a backtick. Remove any Markdown fence, and put a value that starts with one in quotes."
+        )
     elif "alias" in problem:
         advice = "It uses an alias that has no anchor. Put a value that starts with `*` in quotes."
     elif "escape" in problem:
@@ -197,4 +208,6 @@ def _syntax_fault(error: yaml.MarkedYAMLError) -> Remark:
         advice = (
             "Check its indentation, and put a value in quotes if it holds `: ` or starts with punctuation."
         )
+    if "\N{NO-BREAK SPACE}".encode() in data:
+        advice += " The file has no-break spaces, as text from a web page does. Make them plain spaces."
     return Remark(line=mark.line + 1 if mark else 1, message=f"This is not valid YAML. {advice}")

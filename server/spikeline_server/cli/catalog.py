@@ -41,4 +41,4 @@ def export(as_json: AsJson = False) -> None:
     if as_json:
         show_json(with_engine(lambda engine: declared(engine.store), as_json=True))
     else:
-        typer.echo(with_engine(lambda engine: export_catalog(engine.store)), nl=False)
+        typer.echo(with_engine(lambda engine: export_catalog(engine.store)).encode(), nl=False)
