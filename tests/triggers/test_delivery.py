@@ -29,14 +29,20 @@ async def logs(agent):
     return await Watched.logs(agent)
 
 
-async def test_a_spike_reaches_both_receivers_with_its_cause(logs, receiver):
+@pytest.mark.parametrize(("per_key", "usual"), [(False, 6), (True, 2)])
+async def test_a_spike_reaches_both_receivers_with_its_cause(logs, receiver, per_key, usual):
     tenants = ["acme", "zeta", "nova"]
     await logs.add(*[(log if n % 50 else error)(tenants[n % 3], ago=n) for n in range(3600)])
-    await logs.create("spike", webhook_url=f"{receiver.url}/hook", slack_webhook_url=f"{receiver.url}/slack")
+    await logs.create(
+        "spike",
+        per_key=per_key,
+        webhook_url=f"{receiver.url}/hook",
+        slack_webhook_url=f"{receiver.url}/slack",
+    )
     await logs.add(*[error("zeta", ago=n / 2) for n in range(200)])
     await eventually(logs.status, lambda status: status["firings"] and not status["pending"])
     hook, slack = (call.json for call in sorted(receiver.calls, key=lambda call: call.path))
-    assert (hook["trigger"], hook["expected"]) == ("alarm", pytest.approx(6, abs=1))
+    assert (hook["trigger"], hook["expected"]) == ("alarm", pytest.approx(usual, abs=1))
     assert hook["investigation"]["causes"][0]["segments"] == [{"tenant": "zeta"}]
     assert "zeta" in slack["text"]
     [firing] = (await logs.manage("firings"))["firings"]

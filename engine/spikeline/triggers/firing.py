@@ -21,7 +21,8 @@ from spikeline.triggers.config import TriggerConfig
 from spikeline.triggers.evaluation import Crossing
 from spikeline.triggers.filtering import FIRINGS_SOURCE
 from spikeline.triggers.models import Notice
-from spikeline.triggers.notices import notice_of, notice_of_others, question_of
+from spikeline.triggers.notices import notice_of, notice_of_others
+from spikeline.triggers.questions import question_of
 
 MAX_FIRINGS_A_MINUTE = 100
 # More groups than this at once are one incident, and share one investigation.

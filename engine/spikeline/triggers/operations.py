@@ -1,12 +1,11 @@
 """Testing, declaring, managing and running triggers."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import anyio
 
-from spikeline.analysis.investigation import Findings, Investigation
 from spikeline.errors import InvalidInput, NotFound, suggest
 from spikeline.models import stored_form
 from spikeline.outbound.addresses import check_url, origin_of
@@ -25,6 +24,7 @@ from spikeline.triggers.filtering import FIRINGS_SOURCE, watched_by
 from spikeline.triggers.firing import firings_source
 from spikeline.triggers.models import Firing, TriggerCommand, TriggerDeclaration, TriggerReply, TriggerStatus
 from spikeline.triggers.notices import bare_notice, notice_of
+from spikeline.triggers.questions import Investigate
 from spikeline.triggers.spellings import usual_spelling
 from spikeline.triggers.status import read_firings, read_statuses
 from spikeline.triggers.watching import Watcher
@@ -38,7 +38,7 @@ SHOWN_IN_A_TEST = 20
 class Triggers:
     store: Store
     vault: Vault
-    investigate: Callable[[Investigation], Awaitable[Findings]]
+    investigate: Investigate
     _turns: anyio.CapacityLimiter = field(default_factory=lambda: anyio.CapacityLimiter(EVALUATIONS_AT_ONCE))
 
     async def prepare(

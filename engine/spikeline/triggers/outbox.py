@@ -1,7 +1,5 @@
 """Investigates firings and delivers them, beside the evaluation and never in its way."""
 
-import logging
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, NoReturn
@@ -9,7 +7,6 @@ from typing import Any, NoReturn
 import anyio
 import asyncpg
 
-from spikeline.analysis.investigation import Findings, Investigation
 from spikeline.errors import SpikelineError, Unavailable
 from spikeline.outbound.client import Client, Request
 from spikeline.secrets import Vault, explain
@@ -17,16 +14,12 @@ from spikeline.store.database import Store
 from spikeline.tasks import Signal
 from spikeline.triggers.config import Receiver
 from spikeline.triggers.messages import message_for
+from spikeline.triggers.questions import Investigate, answer
 
-logger = logging.getLogger(__name__)
-
-INVESTIGATION_SECONDS = 20
 DELIVERY_SECONDS = 10
 MAX_ANSWER_BYTES = 1 << 20
 LONGEST_RETRY_SECONDS = 60
 GIVE_UP_AFTER = timedelta(days=1)
-
-Investigate = Callable[[Investigation], Awaitable[Findings]]
 
 
 async def send(url: str, receiver: Receiver, notice: dict[str, Any], investigation: dict[str, Any]) -> None:
@@ -71,7 +64,7 @@ class Outbox:
             if question is None:
                 await changed.wait()
                 continue
-            investigation = await _answer(investigate, question)
+            investigation = await answer(investigate, question)
             async with self.store.writing() as connection:
                 await connection.execute(
                     """
@@ -124,17 +117,3 @@ class Outbox:
                 *(delivery["firing_id"], receiver, state, fault, timedelta(seconds=retry_in)),
             )
         return pause
-
-
-async def _answer(investigate: Investigate, question: dict[str, Any]) -> dict[str, Any]:
-    """The spike that is going on, or else what happened in the trigger's window. Never an exception."""
-    try:
-        with anyio.fail_after(INVESTIGATION_SECONDS):
-            findings = await investigate(Investigation.model_validate(question | {"spike_start": None}))
-            if findings.spike is None or findings.spike.end < question["spike_start"]:
-                findings = await investigate(Investigation.model_validate(question))
-        return findings.as_json()
-    except Exception as error:
-        if not isinstance(error, SpikelineError | TimeoutError):
-            logger.exception("Investigating a firing failed unexpectedly")
-        return {"error": f"The investigation failed. {explain(error)}"}
