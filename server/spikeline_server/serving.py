@@ -1,5 +1,6 @@
 """A server process from start to stop."""
 
+import gc
 import os
 import signal
 import sys
@@ -25,6 +26,8 @@ async def serve(
 
     `on_start` runs before the port opens, and may leave work running in the server's task group.
     """
+    # A batch makes thousands of short-lived objects, which at the usual threshold are scanned many times over.
+    gc.set_threshold(20_000)
     client_left = anyio.Event()
 
     async def talk_to_client(engine: Engine, serving: anyio.CancelScope) -> None:

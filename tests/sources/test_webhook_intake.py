@@ -199,3 +199,11 @@ async def test_pushes_reach_the_server_that_a_desktop_client_started(environment
         created = await agent.create_source(name="hooks", connector="webhook")
         assert (await http.post(created["source"]["ingest_url"], json={"message": "hi"})).is_success
         assert [event["text"] for event in await agent.all_events()] == ["hi"]
+
+
+async def test_a_fault_at_the_end_of_a_long_body_stores_none_of_it(agent, http):
+    await agent.create_source(name="rows", connector="webhook", config={"format": "changes"})
+    changes = [{"insert": {"id": number}} for number in range(5000)]
+    assert (await http.post("/ingest/rows", json=[*changes, {"upsert": {}}])).status_code == 400
+    assert (await http.post("/ingest/rows", json=changes)).json()["accepted"] == 5000
+    assert (await agent.source("rows"))["events"] == 5000

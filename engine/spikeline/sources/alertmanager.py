@@ -10,12 +10,11 @@ from pydantic import ConfigDict, Field
 from spikeline.errors import InvalidInput
 from spikeline.labels import FieldName, Label
 from spikeline.severity import SEVERITY_WORDS, Severity
-from spikeline.sources.connector import Checked, Delivery, Discovery, Push, PushConnector
+from spikeline.sources.connector import Delivery, Discovery, Push, PushConnector
 from spikeline.sources.items import Shaper, split_items
 from spikeline.sources.items.instants import read_instant
 from spikeline.sources.items.samples import SampleOptions
 from spikeline.store.log import NewEvent
-from spikeline.times import now
 
 USUAL_LABELS = ("alertname", "service", "job", "instance", "namespace")
 # The labels that name something that other sources also speak of, the best first.
@@ -61,13 +60,6 @@ class AlertmanagerConnector(PushConnector[AlertmanagerOptions]):
             proposed = self.config.proposed({"key_label": shared[0]})
             return Discovery(proposed_config=proposed, reasons={"key_label": reason})
         return Discovery(proposed_config=self.config.proposed({}))
-
-    async def check(self) -> Checked[AlertmanagerOptions]:
-        return Checked(self.config)
-
-    async def sample(self, limit: int) -> list[NewEvent]:
-        body = self.config.sample_body()
-        return [] if body is None else self.read(Push(body, {}, self.push_path(), now())).events[:limit]
 
     def read(self, push: Push) -> Delivery:
         try:

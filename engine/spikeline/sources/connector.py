@@ -1,9 +1,10 @@
 """What a connector has to do. It is one config model and one subclass of PullConnector or PushConnector."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import islice
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from pydantic import ConfigDict
@@ -12,12 +13,15 @@ from spikeline.models import Reply
 from spikeline.postgres.databases import Databases
 from spikeline.secrets import Vault
 from spikeline.sources.feed import Feed
+from spikeline.sources.items.samples import SampleOptions
 from spikeline.sources.options import SourceOptions
 from spikeline.store.jobs import Job
 from spikeline.store.log import NewEvent
 from spikeline.timeline.profile import Shape
+from spikeline.times import now
 
 Config = TypeVar("Config", bound=SourceOptions)
+PushConfig = TypeVar("PushConfig", bound=SampleOptions)
 
 
 @dataclass(frozen=True)
@@ -68,11 +72,10 @@ class Push(NamedTuple):
 class Delivery(NamedTuple):
     """What a push holds."""
 
-    events: list[NewEvent]
+    events: Iterable[NewEvent]
+    """Best made as they are asked for, so that other work can go on between them. That may still raise."""
     rejected: Sequence[str] = ()
-    """A reason for each record that is left out, where the protocol can accept the rest."""
-    identity: str | None = None
-    """The whole push is dropped if one with this identity has been stored."""
+    """Once they have all been made: a reason for each record that is left out, where the protocol allows that."""
 
 
 class Connector(ABC, Generic[Config]):
@@ -119,8 +122,20 @@ class PullConnector(Connector[Config]):
         """
 
 
-class PushConnector(Connector[Config]):
+class PushConnector(Connector[PushConfig]):
     """Is sent events, in any process."""
+
+    async def check(self) -> Checked[PushConfig]:
+        return Checked(self.config)
+
+    async def sample(self, limit: int) -> list[NewEvent]:
+        if (body := self.config.sample_body()) is None:
+            return []
+        push = Push(body, {"content-type": "application/json"}, self.path_for(body), now())
+        return list(islice(self.read(push).events, limit))
+
+    def path_for(self, sample: bytes) -> str:
+        return self.push_path()
 
     def push_path(self) -> str:
         """Where senders post, on the HTTP port."""

@@ -10,6 +10,9 @@ import anyio
 from spikeline.errors import Unavailable
 
 GROUP_BYTES = 8 << 20
+CROWD = 4
+SMALL_BYTES = 256 << 10
+LINGER_SECONDS = 0.005
 PATIENCE_SECONDS = 8
 SLOWEST_BYTES_PER_SECOND = 1 << 20
 
@@ -24,7 +27,7 @@ class _Member(NamedTuple, Generic[Work, Result]):
 
 
 class GroupCommit(Generic[Work, Result]):
-    """Nothing waits for company, so a lone caller loses no time.
+    """Only a crowd waits for company, so a lone caller loses no time.
 
     `commit` does all of a group's work or none, and returns a result for each member. It runs in a task of its own,
     which a caller that gives up cannot cancel.
@@ -34,12 +37,15 @@ class GroupCommit(Generic[Work, Result]):
         self._commit = commit
         self._waiting: deque[_Member[Work, Result]] = deque()
         self._task: asyncio.Task[None] | None = None
+        self._expected, self._gathered = 0, asyncio.Event()
 
     def submit(self, work: Work, size: int = 0) -> asyncio.Future[Result]:
         """Cancelling the future withdraws the work, unless its commit has begun."""
         loop = asyncio.get_running_loop()
         outcome = loop.create_future()
         self._waiting.append(_Member(work, size, outcome))
+        if len(self._waiting) == self._expected:
+            self._gathered.set()
         if self._task is None or self._task.done():
             self._task = loop.create_task(self._drain())
         return outcome
@@ -52,6 +58,15 @@ class GroupCommit(Generic[Work, Result]):
                 # Those behind would wait as long again, to hear the same.
                 stalled = Unavailable("The store did not answer in time. Send it again.", retry_after=2)
                 _fail([*group, *self._waiting], stalled)
+            if len(group) >= CROWD and _size([*group, *self._waiting]) < SMALL_BYTES:
+                await self._linger(len(group) + len(self._waiting))
+
+    async def _linger(self, expected: int) -> None:
+        """Those just answered are about to send again, and a commit costs as much as dozens of small pushes."""
+        self._expected, self._gathered = expected, asyncio.Event()
+        timer = asyncio.get_running_loop().call_later(LINGER_SECONDS, self._gathered.set)
+        await self._gathered.wait()
+        timer.cancel()
 
     def _next_group(self) -> list[_Member[Work, Result]]:
         group, size = [], 0
@@ -63,7 +78,7 @@ class GroupCommit(Generic[Work, Result]):
         return group
 
     async def _settle(self, group: list[_Member[Work, Result]]) -> None:
-        seconds = PATIENCE_SECONDS + sum([member.size for member in group]) / SLOWEST_BYTES_PER_SECOND
+        seconds = PATIENCE_SECONDS + _size(group) / SLOWEST_BYTES_PER_SECOND
         try:
             with anyio.fail_after(seconds):
                 results = await self._commit([member.work for member in group])
@@ -80,6 +95,10 @@ class GroupCommit(Generic[Work, Result]):
             for member, result in zip(group, results, strict=True):
                 if not member.outcome.done():
                     member.outcome.set_result(result)
+
+
+def _size(members: list[_Member[Work, Result]]) -> int:
+    return sum([member.size for member in members])
 
 
 def _fail(members: list[_Member[Work, Result]], error: Exception) -> None:

@@ -29,6 +29,7 @@ class SameSite:
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
         self._app = app
         self._public = urlsplit(settings.url)
+        self._names = ("localhost", self._public.hostname)
         # On a wider address the port goes by names that it cannot know, and tokens guard it.
         self._any_host = not _is_loopback(settings.host) and not settings.public_url
 
@@ -41,7 +42,7 @@ class SameSite:
     def _refusal(self, headers: Headers) -> str | None:
         host = headers.get("host", "").lower()
         name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
-        if not (self._any_host or name in ("localhost", self._public.hostname) or _is_address(name)):
+        if not (self._any_host or name in self._names or _is_address(name)):
             return "This server does not go by that host name. Set SPIKELINE_PUBLIC_URL to the URL in use."
         origin = headers.get("origin")
         if origin is not None and origin.lower().partition("://")[2] not in (host, self._public.netloc):

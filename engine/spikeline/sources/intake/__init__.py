@@ -1,6 +1,5 @@
 """The way in for everything that is pushed."""
 
-from spikeline.sources.intake.commits import Receipt
-from spikeline.sources.intake.receiving import Intake
+from spikeline.sources.intake.receiving import Intake, Receipt
 
 __all__ = ["Intake", "Receipt"]

@@ -1,25 +1,39 @@
 """A push from its credentials to its commit."""
 
+import asyncio
 import hmac
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
 
 import anyio
 from xxhash import xxh3_128_hexdigest
 
-from spikeline.errors import InvalidInput, NotFound, SpikelineError, Unauthorized, Unavailable, suggest
+from spikeline.errors import (
+    InvalidInput,
+    NotFound,
+    SpikelineError,
+    TooLarge,
+    Unauthorized,
+    Unavailable,
+    suggest,
+)
 from spikeline.secrets import Vault
-from spikeline.sources.connector import Push
+from spikeline.sources.connector import Push, PushConnector
 from spikeline.sources.intake import tokens
 from spikeline.sources.intake.bodies import ReadChunk, Room, Upload, is_packed, unpack
-from spikeline.sources.intake.commits import Receipt
+from spikeline.sources.intake.commits import Parcel
 from spikeline.sources.intake.directory import ConnectorOf, Directory, Inlet
 from spikeline.sources.intake.refusals import Refusals
+from spikeline.sources.items.splitting import MAX_ITEMS
 from spikeline.store.database import Store
-from spikeline.store.log import Superseded
+from spikeline.store.log import NewEvent, Superseded
 from spikeline.times import now
 
-# Larger bodies are read in a thread, which is slower but lets other requests through.
-INLINE_BYTES = 1 << 20
+# A small body is read at once. A larger one is read in turns, and one past the second size is decoded in a thread.
+SMALL_BYTES = 32 << 10
+INLINE_BYTES = 2 << 20
+EVENTS_PER_TURN = 64
 ROW_BYTES = 50
 """What storing an event costs beyond its payload."""
 PAUSED_RETRY_SECONDS = 10
@@ -30,6 +44,12 @@ _WHO_ARE_YOU = (
 )
 
 
+class Receipt(NamedTuple):
+    stored: int
+    duplicates: int
+    rejected: Sequence[str]
+
+
 class Intake:
     def __init__(
         self, store: Store, vault: Vault, connector_of: ConnectorOf, admin_token: Callable[[], Awaitable[str]]
@@ -38,7 +58,8 @@ class Intake:
         self._directory = Directory(store, connector_of)
         self._refusals = Refusals(store)
         self._room = Room()
-        self._thread = anyio.CapacityLimiter(1)
+        self._unpacking = anyio.CapacityLimiter(1)
+        self._reading = asyncio.Lock()
 
     async def token(self, source_name: str) -> str:
         """A source's ingest token. It is for a person's eyes, and never an agent's."""
@@ -104,17 +125,37 @@ class Intake:
             raise _Paused(f"The source '{inlet.source.name}' is paused.", retry_after=PAUSED_RETRY_SECONDS)
         body = await upload.body()
         if is_packed(body, headers):
-            body = await anyio.to_thread.run_sync(unpack, body, limiter=self._thread)
+            body = await anyio.to_thread.run_sync(unpack, body, limiter=self._unpacking)
             upload.hold(len(body))
         push = Push(body, headers, path, now())
-        if len(body) <= INLINE_BYTES:
+        if len(body) <= SMALL_BYTES:
             delivery = connector.read(push)
+            events, rejected = list(delivery.events), delivery.rejected
         else:
-            delivery = await anyio.to_thread.run_sync(connector.read, push, limiter=self._thread)
-        if key := headers.get("idempotency-key") or headers.get("x-github-delivery"):
-            # With the body in it, a key that is used again for something else loses nothing.
-            delivery = delivery._replace(identity=f"push {key} {xxh3_128_hexdigest(body)}")
-        return await inlet.commits.submit(delivery, len(body) + len(delivery.events) * ROW_BYTES)
+            events, rejected = await self._read_in_turns(connector, push)
+        key = headers.get("idempotency-key") or headers.get("x-github-delivery")
+        # With the body in it, a key that is used again for something else loses nothing.
+        identity = key and f"push {key} {xxh3_128_hexdigest(body)}"
+        stored = await inlet.commits.submit(Parcel(events, identity), len(body) + len(events) * ROW_BYTES)
+        return Receipt(stored, len(events) - stored, rejected)
+
+    async def _read_in_turns(
+        self, connector: PushConnector[Any], push: Push
+    ) -> tuple[list[NewEvent], Sequence[str]]:
+        """One push at a time, and with pauses, so that Postgres stores the one before it meanwhile."""
+        async with self._reading:
+            if len(push.body) <= INLINE_BYTES:
+                delivery = connector.read(push)
+            else:
+                delivery = await anyio.to_thread.run_sync(connector.read, push)
+            events: list[NewEvent] = []
+            rest = iter(delivery.events)
+            while turn := list(islice(rest, EVENTS_PER_TURN)):
+                events += turn
+                if len(events) > MAX_ITEMS:
+                    raise TooLarge(f"The body holds more than {MAX_ITEMS:,} events. Send fewer at a time.")
+                await asyncio.sleep(0)
+        return events, delivery.rejected
 
 
 class _Paused(Unavailable):

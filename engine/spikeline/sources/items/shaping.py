@@ -41,6 +41,7 @@ class Shaper:
         self._source_name = source_name
         self._polled = polled
         self._label = options.key_label()
+        self._rewrites_key = bool(self._label and (self._label.pattern or self._label.map))
         self._type = item.event_type or default_type
         self._needs_time = item.event_time_field is not None
         self._sets_type = item.event_type is not None
@@ -71,7 +72,6 @@ class Shaper:
         ]
         self._severity = partial(levels.severity_of, severities, mapping=options.severity_map)
         self._known_severity = lru_cache(maxsize=256)(self._severity)
-        self._key = lru_cache(maxsize=4096)(self._key_of)
 
     def events(self, items: Iterable[str], arrival: datetime) -> list[NewEvent]:
         event = self.event
@@ -91,8 +91,10 @@ class Shaper:
         row = self._decode(item)
         mark = REPAIRED if "\\" in item and REPLACEMENT in item else None
         if time is None or self._needs_time:
-            time = self._time(row)
-            if time is None:
+            for value in self._read_times(row):
+                if value is not None and (time := read_instant(value)):
+                    break
+            else:
                 time = arrival
                 if self._needs_time or any(self._read_times(row)):
                     mark = _joined(mark, UNREADABLE_TIME)
@@ -109,7 +111,8 @@ class Shaper:
                 if (text := read_text(row, item)) is not None:
                     break
         key = self._read_key(row, item) if self._read_key else None
-        key = self._key(key) if key is None or len(key) < MAX_KEY_CHARACTERS else self._key_of(key)
+        if key is None or self._rewrites_key or len(key) > MAX_KEY_CHARACTERS:
+            key = self._key_of(key)
         if self._read_type and (own_type := self._read_type(row, item)):
             type = own_type[:MAX_TYPE_CHARACTERS]
         elif type is None or self._sets_type:
@@ -131,12 +134,6 @@ class Shaper:
             NewEvent,
             (time, severity, key, type, text, item, None, None, total, errors, mark, identity, version),
         )
-
-    def _time(self, row: Row) -> datetime | None:
-        for value in self._read_times(row):
-            if value is not None and (instant := read_instant(value)):
-                return instant
-        return None
 
     def _key_of(self, field_text: str | None) -> str:
         value = self._label.value(field_text) if self._label else None

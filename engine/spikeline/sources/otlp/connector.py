@@ -1,6 +1,6 @@
 """The OTLP connector: one event for each log record, span and data point."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any
@@ -9,17 +9,17 @@ import msgspec
 
 from spikeline.errors import TooLarge, Unsupported
 from spikeline.labels import Label
-from spikeline.sources.connector import Checked, Delivery, Discovery, Push, PushConnector
+from spikeline.sources.connector import Delivery, Discovery, Push, PushConnector
 from spikeline.sources.items import MAX_BODY_BYTES, Shaper
 from spikeline.sources.items.samples import SampleOptions
-from spikeline.sources.items.splitting import MAX_ITEMS, REPLACEMENT, repaired
+from spikeline.sources.items.splitting import REPLACEMENT, repaired
 from spikeline.sources.otlp import metrics, records
-from spikeline.sources.otlp.encoding import JSON, PROTOBUF, SIGNALS, Encoding, media_type
+from spikeline.sources.otlp.encoding import JSON, PROTOBUF, SIGNALS, Encoding, Message, media_type
 from spikeline.store.log import NewEvent
-from spikeline.times import now
 
 # Each event has its own copy of its resource, so a request can grow many times over.
 MAX_STORED_BYTES = 4 * MAX_BODY_BYTES
+_TOO_LARGE = f"The request makes more than {MAX_STORED_BYTES >> 20} MiB of events. Send smaller batches."
 
 _ENCODINGS = {
     PROTOBUF: "spikeline.sources.otlp.from_protobuf:ENCODING",
@@ -39,6 +39,9 @@ _USEFUL_ATTRIBUTES = {
     "route": "attributes.http.route",
     "tenant_id": "attributes.tenant_id",
 }
+
+_DEFAULTS = tuple(NewEvent._field_defaults.values())
+"""For making events without their constructor, which is slow."""
 
 _encode = msgspec.json.Encoder().encode
 
@@ -73,58 +76,45 @@ class OtlpConnector(PushConnector[OtlpOptions]):
         reasons = {"labels": "The sample has these attributes, which often tell where errors come from."}
         return Discovery(proposed_config=self.config.proposed({"labels": labels}), reasons=reasons)
 
-    async def check(self) -> Checked[OtlpOptions]:
-        return Checked(self.config)
-
-    async def sample(self, limit: int) -> list[NewEvent]:
-        if (body := self.config.sample_body()) is None:
-            return []
-        paths = (path for path, signal in SIGNALS.items() if f'"resource{signal.title()}"'.encode() in body)
-        return self.read(Push(body, {"content-type": JSON}, next(paths, self.push_path()), now())).events[
-            :limit
-        ]
+    def path_for(self, sample: bytes) -> str:
+        paths = (path for path, signal in SIGNALS.items() if f'"resource{signal.title()}"'.encode() in sample)
+        return next(paths, self.push_path())
 
     def read(self, push: Push) -> Delivery:
         if (name := _ENCODINGS.get(media_type(push.headers))) is None:
             raise Unsupported(f"Send OTLP with the Content-Type {PROTOBUF} or {JSON}.")
         encoding: Encoding = resolve_name(name)
-        reading = records.Reading(encoding, push.arrival, self.config.severity_map)
-        events, size = [], 0
-        for event in self._events(push, reading):
-            events.append(event)
-            size += len(event.payload)
-            if size > MAX_STORED_BYTES or len(events) > MAX_ITEMS:
-                raise TooLarge(
-                    f"The request makes more than {MAX_ITEMS:,} events or {MAX_STORED_BYTES >> 20} MiB of them. "
-                    "Send smaller batches."
-                )
-        return Delivery(events, reading.rejected)
-
-    def _events(self, push: Push, reading: records.Reading) -> Iterator[NewEvent]:
         signal = SIGNALS[push.path]
-        type, read_records = _READERS[signal]
-        attributes_of, shape, arrival = reading.encoding.attributes, self._shaper.event, reading.arrival
+        resources = getattr(encoding.decode(signal, push.body), f"resource_{signal}")
+        reading = records.Reading(encoding, push.arrival, self.config.severity_map)
         # JSON is repaired before it is decoded, and only the spelling in REPLACEMENT has an event marked.
         is_repaired = media_type(push.headers) == JSON and repaired(push.body) != push.body
+        return Delivery(self._events(signal, resources, reading, is_repaired), reading.rejected)
+
+    def _events(
+        self, signal: str, resources: Iterable[Message], reading: records.Reading, is_repaired: bool
+    ) -> Iterator[NewEvent]:
+        type, read_records = _READERS[signal]
+        shape, arrival, room = self._shaper.event, reading.arrival, MAX_STORED_BYTES
         is_plain = self._is_plain and not is_repaired
-        for resource in getattr(reading.encoding.decode(signal, push.body), f"resource_{signal}"):
-            resource_attributes = attributes_of(resource.resource.attributes)
-            for group in getattr(resource, f"scope_{signal}"):
-                scope: dict[str, Any] = {"name": group.scope.name, "version": group.scope.version}
-                if group.scope.attributes:
-                    scope["attributes"] = attributes_of(group.scope.attributes)
-                shared = repaired(_encode({_RESOURCE: resource_attributes, "scope": scope})).decode()
-                key, ending = shape(shared, arrival).key, f",{shared[1:]}"
-                for time, severity, text, fields in read_records(group, reading):
-                    payload = _encode(fields).decode()[:-1] + ending
-                    if "\\u" in payload:
-                        payload, text = repaired(payload.encode()).decode(), text.replace("\0", "\ufffd")
-                    elif is_plain:
-                        yield NewEvent(time, severity, key, type, text, payload)
-                        continue
-                    if is_repaired:
-                        payload = payload.replace("\ufffd", REPLACEMENT)
-                    yield shape(payload, arrival, time=time, severity=severity, type=type, text=text)
+        for group, shared in _scopes(signal, resources, reading.encoding):
+            key, ending = shape(shared, arrival).key, f",{shared[1:]}"
+            room -= len(shared)
+            if room < 0:
+                raise TooLarge(_TOO_LARGE)
+            for time, severity, text, fields in read_records(group, reading):
+                payload = _encode(fields).decode()[:-1] + ending
+                room -= len(payload)
+                if room < 0:
+                    raise TooLarge(_TOO_LARGE)
+                if "\\" in payload and "\\u" in payload:
+                    payload, text = repaired(payload.encode()).decode(), text.replace("\0", "\ufffd")
+                elif is_plain:
+                    yield tuple.__new__(NewEvent, (time, severity, key, type, text, payload) + _DEFAULTS)  # noqa: RUF005
+                    continue
+                if is_repaired:
+                    payload = payload.replace("\ufffd", REPLACEMENT)
+                yield shape(payload, arrival, time=time, severity=severity, type=type, text=text)
 
     @cached_property
     def _shaper(self) -> Shaper:
@@ -137,3 +127,14 @@ class OtlpConnector(PushConnector[OtlpOptions]):
         key_field = key.read_field if key else None
         named = (config.text_template, config.severity_field, config.count_field, config.error_count_field)
         return not any(named) and (key_field is None or key_field.startswith(f"{_RESOURCE}."))
+
+
+def _scopes(signal: str, resources: Iterable[Message], encoding: Encoding) -> Iterator[tuple[Message, str]]:
+    """Each group of records, with the JSON object of the fields that they share."""
+    for resource in resources:
+        attributes = encoding.attributes(resource.resource.attributes)
+        for group in getattr(resource, f"scope_{signal}"):
+            scope: dict[str, Any] = {"name": group.scope.name, "version": group.scope.version}
+            if group.scope.attributes:
+                scope["attributes"] = encoding.attributes(group.scope.attributes)
+            yield group, repaired(_encode({_RESOURCE: attributes, "scope": scope})).decode()

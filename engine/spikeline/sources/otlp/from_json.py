@@ -56,7 +56,11 @@ def _value(value: AnyValue) -> Any:
 
 
 def _attributes(pairs: Iterable[KeyValue]) -> dict[str, Any]:
-    return {pair.key: pair.value.string_value or _value(pair.value) for pair in pairs}
+    attributes = {}
+    for pair in pairs:
+        value = pair.value
+        attributes[pair.key] = value.string_value or value.int_value or _value(value)
+    return attributes
 
 
 def _hex(text: str) -> str:

@@ -45,10 +45,12 @@ def _value(value: Message) -> Any:
 
 
 def _attributes(pairs: Iterable[Message]) -> dict[str, Any]:
-    # Nearly all are strings or integers, and trying those is faster than asking which kind it is.
-    return {
-        pair.key: (value := pair.value).string_value or value.int_value or _value(value) for pair in pairs
-    }
+    attributes = {}
+    for pair in pairs:
+        value = pair.value
+        # Nearly all are strings or integers, and trying those is faster than asking which kind it is.
+        attributes[pair.key] = value.string_value or value.int_value or _value(value)
+    return attributes
 
 
 ENCODING = Encoding(_decode, _value, _attributes, bytes.hex, lambda message, name: message.HasField(name))

@@ -1,5 +1,6 @@
 """Row changes: `{"insert": row}`, `{"update": row}` and `{"delete": row}`."""
 
+from collections.abc import Iterator
 from datetime import datetime
 
 import msgspec
@@ -14,9 +15,8 @@ OPERATIONS = ("delete", "insert", "update")
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
-def rows_of(items: list[str]) -> list[tuple[str, str]]:
+def rows_of(items: list[str]) -> Iterator[tuple[str, str]]:
     """Each change as its operation and its row."""
-    changes = []
     for number, item in enumerate(items, 1):
         members = _members(item)
         rows = [
@@ -26,14 +26,11 @@ def rows_of(items: list[str]) -> list[tuple[str, str]]:
             raise InvalidInput(
                 f'Item {number} is not a change. Send {{"insert": row}} or {{"delete": row}} with an object.'
             )
-        changes += rows
-    return changes
+        yield from rows
 
 
-def events_of(items: list[str], shaper: Shaper, arrival: datetime) -> list[NewEvent]:
-    events = []
+def events_of(items: list[str], shaper: Shaper, arrival: datetime) -> Iterator[NewEvent]:
     for op, row in rows_of(items):
         event = shaper.event(row, arrival)
         # Deleting a row is no repeat of inserting it, though both hold the same fields.
-        events.append(event._replace(op=op, version=-event.version if op == "delete" else event.version))
-    return events
+        yield event._replace(op=op, version=-event.version if op == "delete" else event.version)

@@ -4,14 +4,13 @@ import hmac
 from base64 import b64encode
 from collections.abc import Mapping
 from functools import cached_property
+from itertools import repeat
 
 from spikeline.sources.connector import Checked, Delivery, Discovery, Push, PushConnector
 from spikeline.sources.items import Proposal, Shaper, propose, split_items
 from spikeline.sources.items.options import MAX_TYPE_CHARACTERS
 from spikeline.sources.webhook import changes, github, vector
 from spikeline.sources.webhook.options import WebhookOptions
-from spikeline.store.log import NewEvent
-from spikeline.times import now
 
 
 class WebhookConnector(PushConnector[WebhookOptions]):
@@ -34,10 +33,6 @@ class WebhookConnector(PushConnector[WebhookOptions]):
     async def check(self) -> Checked[WebhookOptions]:
         return Checked(self.config, self.config.shape())
 
-    async def sample(self, limit: int) -> list[NewEvent]:
-        body = self.config.sample_body()
-        return [] if body is None else self.read(Push(body, {}, self.push_path(), now())).events[:limit]
-
     def signature(self, headers: Mapping[str, str]) -> str | None:
         return self._signature_header and headers.get(self._signature_header)
 
@@ -55,7 +50,7 @@ class WebhookConnector(PushConnector[WebhookOptions]):
         if self.config.format == "changes":
             return Delivery(changes.events_of(items, shaper, arrival))
         if self.config.format == "vector":
-            return Delivery([vector.event_of(item, shaper, arrival) for item in items])
+            return Delivery(vector.event_of(item, shaper, arrival) for item in items)
         if kind := push.headers.get(github.EVENT_HEADER, "")[:MAX_TYPE_CHARACTERS]:
             summaries = [(item, *github.summarize(kind, item)) for item in items]
             return Delivery(
@@ -64,7 +59,7 @@ class WebhookConnector(PushConnector[WebhookOptions]):
                     for item, text, level in summaries
                 ]
             )
-        return Delivery(shaper.events(items, arrival))
+        return Delivery(map(shaper.event, items, repeat(arrival)))
 
     @cached_property
     def _signature_header(self) -> str | None:
