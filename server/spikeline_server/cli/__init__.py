@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from spikeline_server.cli import catalog, health, install, questions, secret, serve
+from spikeline_server.cli import catalog, demo, health, install, questions, secret, serve
 
 app = typer.Typer(
     help="Tables, APIs and telemetry on one timeline, and why errors spiked.",
@@ -14,6 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(demo.demo)
 app.command()(serve.serve)
 app.command()(install.install)
 app.add_typer(secret.app, name="secret")

@@ -44,6 +44,7 @@ def query(
     as_json: AsJson = False,
 ) -> None:
     """Read events, newest first, or count them."""
+    from spikeline_server.cli.findings import show_events
     from spikeline_server.cli.opening import with_engine
     from spikeline_server.cli.terminal import say, show_json, show_table
 
@@ -68,7 +69,7 @@ def query(
             group["values"] | {title: group.get(name) for title, name in counts.items()} for group in groups
         ]
         show_table("", [*groups[0]["values"], *counts], rows)
-    show_table("", ("time", "source", "key", "severity", "op", "text", "payload"), answer.get("events", ()))
+    show_events(answer.get("events", ()))
     if "next_cursor" in answer:
         say("There is more. Raise --limit, or narrow the question.", "dim")
     elif "note" in answer:
@@ -87,8 +88,9 @@ def investigate(
     """Find a spike in errors, and explain it."""
     from spikeline.analysis.investigation import Investigation
     from spikeline.validation import validate
+    from spikeline_server.cli.findings import show_findings
     from spikeline_server.cli.opening import with_engine
-    from spikeline_server.cli.terminal import say, show_json, show_table
+    from spikeline_server.cli.terminal import show_json
 
     arguments = _given(**_scope(sources, where, since, until), spike_start=spike_start, spike_end=spike_end)
     found = with_engine(
@@ -97,19 +99,7 @@ def investigate(
     if as_json:
         show_json(found)
         return
-    for line in found["summary"].splitlines():
-        say(line)
-    for section, columns in _FINDINGS.items():
-        show_table(section.replace("_", " ").capitalize(), columns, found.get(section) or ())
-
-
-_FINDINGS = {
-    "causes": ("segments", "errors", "expected", "share", "strength"),
-    "affected": ("key", "errors", "expected"),
-    "in_common": ("source", "field", "value"),
-    "new_patterns": ("first_seen", "count", "before", "pattern"),
-    "changes": ("time", "source", "key", "diff", "text"),
-}
+    show_findings(found)
 
 
 def _given(**arguments: Any) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""`spikeline demo`: the main job from nothing, on a throwaway store."""
