@@ -1,0 +1,38 @@
+"""Runs Spikeline, its peers and the bare-Postgres floors in turn on the same data, and prints the ratios."""
+
+import argparse
+import sys
+from importlib import import_module
+
+import uvloop
+
+from bench.report import Report
+from bench.rig import FULL, QUICK, open_rig
+
+TARGETS = ["backfill", "mirror", "sinks", "pushes", "replication", "questions", "startup"]
+WIDE = ["shapes", "interfaces"]
+# These load so much that one round has to do. They repeat their own measurements.
+ONE_ROUND = {"questions", "startup", *WIDE}
+
+
+async def main():
+    parser = argparse.ArgumentParser("python -m bench", description=__doc__)
+    parser.add_argument("suites", nargs="*", help=f"default: {' '.join(TARGETS)}; also: {' '.join(WIDE)}")
+    parser.add_argument(
+        "--quick", action="store_true", help="small inputs and one round; fixed costs weigh more"
+    )
+    parser.add_argument("--rounds", type=int, help="default: 3")
+    arguments = parser.parse_args()
+    report = Report()
+    with open_rig(QUICK if arguments.quick else FULL) as rig:
+        for name in arguments.suites or TARGETS:
+            suite = import_module(f"bench.suites.{name}")
+            for number in range(
+                1 if name in ONE_ROUND else arguments.rounds or (1 if arguments.quick else 3)
+            ):
+                print(f"{name}, round {number + 1}", file=sys.stderr, flush=True)
+                await suite.run(rig, report)
+    print(report.as_markdown())
+
+
+uvloop.run(main())

@@ -1,0 +1,1 @@
+"""The products that Spikeline is compared with, each at its best settings."""

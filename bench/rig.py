@@ -1,0 +1,147 @@
+"""What every suite runs on: one durable Postgres, and fresh Spikeline processes with default settings."""
+
+import tempfile
+import time
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+import anyio
+import asyncpg
+
+from spikeline.store.private.tuning import SETTINGS
+from tests.support.agent import ADMIN_TOKEN, ServerProcess
+from tests.support.keyring import isolated_environment
+from tests.support.postgres import Postgres
+
+BY_TENANT = [{"name": "tenant_id", "primary": True}, {"name": "status"}]
+
+
+@dataclass(frozen=True)
+class Sizes:
+    rows: int
+    day_of_events: int
+    slow_rows: int
+    """For what manages only thousands of rows a second."""
+    tares_timeline: int
+    repeats: int
+
+
+FULL = Sizes(rows=1_000_000, day_of_events=10_000_000, slow_rows=10_000, tares_timeline=50_000, repeats=5)
+QUICK = Sizes(rows=100_000, day_of_events=200_000, slow_rows=1_000, tares_timeline=1_000, repeats=2)
+
+
+@dataclass
+class Running:
+    agent: object
+    server: ServerProcess
+    store_url: str
+
+
+class Rig:
+    def __init__(self, postgres, sizes):
+        self.postgres = postgres
+        self.sizes = sizes
+
+    @asynccontextmanager
+    async def database(self):
+        """An empty database: its URL and a connection."""
+        url = self.postgres.create_database()
+        connection = await asyncpg.connect(url)
+        try:
+            yield url, connection
+        finally:
+            connection.terminate()
+            self.postgres.psql(self.postgres.url(), f"DROP DATABASE {url.rpartition('/')[2]} (FORCE)")
+
+    @asynccontextmanager
+    async def spikeline(self):
+        async with self.database() as (store_url, _):
+            with tempfile.TemporaryDirectory() as folder:
+                home = Path(folder, "home")
+                environment = isolated_environment(home) | {
+                    "SPIKELINE_HOME": str(home),
+                    "SPIKELINE_STORE": store_url,
+                    "SPIKELINE_TOKEN": ADMIN_TOKEN,
+                }
+                with Path(folder, "log").open("w") as log:
+                    async with ServerProcess(environment, log=log) as server, server.agent() as agent:
+                        await agent.manage_source(action="list")
+                        yield Running(agent, server, store_url)
+
+    @contextmanager
+    def stopwatch(self):
+        """Times a block, after a checkpoint so that nobody pays for an earlier contestant's writes."""
+        self.postgres.psql(self.postgres.url(), "CHECKPOINT")
+        watch = Stopwatch()
+        yield watch
+        watch.seconds = time.perf_counter() - watch.start
+
+
+class Stopwatch:
+    def __init__(self):
+        self.start = time.perf_counter()
+        self.seconds = None
+
+
+@contextmanager
+def open_rig(sizes):
+    # The source, the store and the sinks share one server, tuned as the private store is.
+    tuning = {
+        name: SETTINGS[name]
+        for name in ("max_wal_size", "wal_buffers", "checkpoint_timeout")
+        if name in SETTINGS
+    }
+    settings = {**tuning, "fsync": True, "shared_buffers": "1GB", "max_slot_wal_keep_size": "20GB"}
+    with Postgres(settings) as postgres:
+        yield Rig(postgres, sizes)
+
+
+async def until(read, holds, timeout=1200):
+    """Polls seldom enough to leave the cores to the work that is being timed."""
+    start = time.perf_counter()
+    while not holds(value := await read()):
+        waited = time.perf_counter() - start
+        assert waited < timeout, f"still {value!r}"
+        await anyio.sleep(min(0.25, 0.03 + waited / 50))
+    return value
+
+
+async def until_stored(agent, source, events):
+    await until(lambda: agent.source(source), lambda status: status["events"] >= events)
+
+
+async def until_sent(agent, sink, rows):
+    await until(lambda: agent.sink(sink), lambda status: status["sent"] + status["dead_letters"] >= rows)
+
+
+async def check_timeline(agent, source, events):
+    groups = (await agent.query_timeline(sources=[source], since="100y", group_by=["source"]))["groups"]
+    assert groups[0]["count"] == events, f"{source} holds {groups[0]['count']} of {events} events"
+
+
+async def until_upkeep_rests(store_url):
+    """Waits for the indexes and counts that follow a bulk load."""
+    connection = await asyncpg.connect(store_url)
+    behind = """
+        SELECT (SELECT count(*) FROM spikeline.segments WHERE NOT indexed) + count(*)
+        FROM spikeline.logs LEFT JOIN spikeline.tallies USING (source_id) WHERE last_seq - coalesce(seq, 0) >= 2000
+    """
+    await until(lambda: connection.fetchval(behind), lambda count: count == 0)
+    await connection.close()
+
+
+async def milliseconds(call, repeats):
+    """The median time of a call, after one to warm up. The call is given the number of its turn."""
+    times = []
+    for turn in range(repeats + 1):
+        start = time.perf_counter()
+        await call(turn)
+        times.append(time.perf_counter() - start)
+    return median(times[1:]) * 1000
+
+
+def peak_megabytes(process):
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) / 1024

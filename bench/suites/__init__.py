@@ -1,0 +1,1 @@
+"""Each module has one `run(rig, report)`, which is one round."""
