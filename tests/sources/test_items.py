@@ -50,6 +50,7 @@ def test_every_form_of_body_gives_the_same_items(body, key):
         (b'[{"a": 1},\n {"a": ', "line 2.*ends too early"),
         (b'{"a": "caf\xe9"}', "not UTF-8 at line 1, column 11"),
         (b" \n", "empty"),
+        (b"[1, -Infinity]", "as strings"),
     ],
 )
 def test_a_malformed_body_is_refused_with_the_place(body, message):

@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 
 import pytest
 
-from tests.support.agent import ToolFailed
+from tests.support.agent import ToolFailed, eventually
 
 SECRET = "a-signing-secret-for-tests"
 NO_TOKEN = {"Authorization": ""}
@@ -157,3 +157,31 @@ async def test_vector_logs_spans_and_six_kinds_of_metric(agent, http):
         ("span", "error", "GET /"),
         ("metric", "info", "app.m value=1.5"),
     ]
+
+
+async def test_changes_reach_a_sink_by_their_id(agent, http, warehouse, warehouse_url):
+    await warehouse.execute("CREATE TABLE people (id int PRIMARY KEY, name text)")
+    await create(agent, format="changes", id_field="id")
+    config = {
+        "endpoint": warehouse_url,
+        "table": "people",
+        "inputs": ["hooks"],
+        "batch": {"timeout_secs": 0.05},
+    }
+    await agent.manage_sink(action="create", name="people", config=config)
+    changes = [{"insert": {"id": 1}}, {"insert": {"id": 2, "name": "bo"}}, {"delete": {"id": 1}}]
+    await http.post("/ingest/hooks", json=changes)
+    await eventually(
+        lambda: warehouse.fetch("TABLE people"), lambda rows: list(map(tuple, rows)) == [(2, "bo")]
+    )
+
+
+async def test_a_sinks_full_buffer_answers_429_and_blocks_the_source(agent, http, warehouse_url):
+    await create(agent)
+    config = {"endpoint": warehouse_url, "table": "t", "inputs": ["hooks"], "buffer": {"max_events": 2}}
+    await agent.manage_sink(action="create", name="slow", config=config)
+    await agent.manage_sink(action="pause", name="slow")
+    replies = [await http.post("/ingest/hooks", json={}) for _ in range(3)]
+    assert [reply.status_code for reply in replies] == [200, 200, 429]
+    assert "Retry-After" in replies[2].headers
+    await eventually(lambda: agent.source("hooks"), lambda source: source["state"] == "blocked")

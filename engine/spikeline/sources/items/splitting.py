@@ -75,6 +75,8 @@ def repaired(body: bytes) -> bytes:
 def malformed(body: bytes, error: msgspec.DecodeError) -> InvalidInput:
     found = _FAULT.fullmatch(str(error))
     fault, offset = (found[1], int(found[2])) if found else ("it ends too early", len(body))
+    if body.startswith((b"NaN", b"Infinity"), offset):
+        fault = "it has no NaN or Infinity, so send those as strings"
     return InvalidInput(f"The body is not valid JSON at {_place(body, offset)}: {fault}.")
 
 
