@@ -117,6 +117,29 @@ async def test_a_plan_change_is_traced_from_logs_that_carry_only_a_tenant_id(age
     assert [version["payload"]["pool"] for version in versions["events"][:2]] == [2, 20]
 
 
+async def test_a_real_table_gives_rows_and_a_diff(agent, app, app_url):
+    await app.execute(
+        """
+        CREATE TABLE tenants (id text PRIMARY KEY, plan text, updated_at timestamptz);
+        INSERT INTO tenants SELECT 't' || to_char(n, 'FM00'), 'team', '2019-01-01' FROM generate_series(0, 29) AS n;
+        """
+    )
+    labels = [TENANT | {"field": "id"}]
+    config = {"dsn": app_url, "table": "tenants", "cursor_column": "updated_at", "labels": labels}
+    await agent.create_source(name="tenants", connector="postgres", config=config, poll="1s")
+    await agent.until_events("tenants", 30)
+    start = now().replace(second=0, microsecond=0) - timedelta(minutes=60)
+    await app.execute("UPDATE tenants SET plan = 'trial', updated_at = $1 WHERE id = 't07'", at(49, start))
+    await add(agent, "logs", requests(between(50, 60, 0.9, tenant=["t07"]), start=start))
+    await agent.until_events("tenants", 31)
+
+    reply = await agent.investigate_spike(where={"region": ["eu", "us"]})
+
+    [entity], [change] = reply["affected"], reply["changes"]
+    assert [row["payload"]["plan"] for row in entity["rows"]] == ["trial"]
+    assert (change["key"], change["diff"]) == ("t07", {"plan": ["team", "trial"]})
+
+
 async def test_an_undeclared_field_is_a_cause_but_the_status_is_not(agent):
     await add(agent, "logs", requests(between(30, 36, client=[{"os": "ios"}], region=["eu"])))
     deploys = [
@@ -340,6 +363,6 @@ async def test_the_prompts_walk_through_the_tools(agent):
     assert 'investigate_spike with since "1h"' in investigate.messages[0].content.text
 
 
-def test_listing_the_tools_does_not_load_numpy():
-    code = "import sys, spikeline_server.mcp_server; sys.exit('numpy' in sys.modules)"
+def test_the_request_and_reply_models_do_not_load_numpy():
+    code = "import sys, spikeline.analysis.investigation; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -1,14 +1,17 @@
 """Ranks the causes of an episode from a sample, and states their errors exactly."""
 
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 import anyio.to_thread
 import numpy as np
 
 from spikeline.analysis.causes import Cause, Cube, rank_causes
-from spikeline.analysis.census import Census
+from spikeline.analysis.census import Census, take_census
+from spikeline.analysis.detection import Counts, judge, with_edges
 from spikeline.analysis.episodes import Episode
 from spikeline.analysis.investigation import RankedCause, rounded
+from spikeline.analysis.pockets import LEAST_LIFT
 from spikeline.analysis.sampling import Sample, cube_of, take_sample
 from spikeline.postgres import Connection
 from spikeline.timeline.profile import ERRORS_SQL, HAS_ERRORS_SQL, Stream
@@ -17,36 +20,70 @@ from spikeline.timeline.selection import Selection, all_of, union
 MOST_CAUSES = 5
 # A shift of traffic is the whole story if it accounts for this much of the excess.
 SHIFT_SHARE = 0.6
+# A cause that is this strong is no shift of traffic, whatever else shifted.
+STRONG = 10
 # A value that mostly fails is a symptom, such as a status, and more of it is no shift of traffic.
 SYMPTOM_RATE = 0.5
 
 
 @dataclass(frozen=True)
 class Attribution:
+    episode: Episode
+    during: Census
+    before: Census
     causes: list[RankedCause]
     sampled: bool = False
     shift: dict[str, str] | None = None
     """The value whose traffic grew, if that explains the errors with no rate having changed."""
+    onset: datetime | None = None
+    """When the first cause's own errors began to rise, which they show more sharply than the whole."""
 
 
-async def attribute(connection: Connection, episode: Episode, now: Census, before: Census) -> Attribution:
+async def attribute(connection: Connection, episode: Episode) -> Attribution:
+    now = await take_census(connection, episode.panel.selection, episode.spike)
+    before = await take_census(connection, episode.panel.selection, episode.baseline)
     if not now.whole.errors:
-        return Attribution([])
+        return Attribution(episode, now, before, [])
     sample = await take_sample(connection, episode, now, before)
-    causes, shift = await anyio.to_thread.run_sync(_search, sample, episode)
+    causes, shift, onset = await anyio.to_thread.run_sync(_search, sample, episode)
     if causes and not sample.has_every_error:
         counted = await _count_errors(connection, episode.spike.of(episode.panel.selection), causes)
         causes = [replace(cause, errors=errors) for cause, errors in zip(causes, counted, strict=True)]
     if not sample.complete:
         key_names = {stream.key_label or "key" for stream in episode.panel.selection.streams}
         causes = [_with_exact_rate(cause, key_names, now) for cause in causes]
-    return Attribution([_shown(cause) for cause in causes], not sample.complete, shift)
+    return Attribution(
+        episode, now, before, [_shown(cause) for cause in causes], not sample.complete, shift, onset
+    )
 
 
-def _search(sample: Sample, episode: Episode) -> tuple[list[Cause], dict[str, str] | None]:
+def _search(sample: Sample, episode: Episode) -> tuple[list[Cause], dict[str, str] | None, datetime | None]:
     cube = cube_of(sample, episode.panel.sources)
     by_traffic = not any(pool.errors_only for pool in episode.panel.pools)
-    return rank_causes(cube, MOST_CAUSES), _shift(cube) if by_traffic else None
+    causes, onset = rank_causes(cube, MOST_CAUSES), None
+    if causes and sample.complete and sample.baseline.start < 0 == sample.baseline.stop:
+        onset = episode.spike.since + sample.width * _onset_offset(cube, causes[0])
+    proven = any(
+        cause.strength > STRONG and cause.errors > LEAST_LIFT * cause.expected for cause in causes[:1]
+    )
+    return causes, _shift(cube) if by_traffic and not proven else None, onset
+
+
+def _onset_offset(cube: Cube, cause: Cause) -> int:
+    columns = dict(zip(cube.dimensions, cube.columns, strict=True))
+    inside = np.zeros(len(cube.bucket), np.bool_)
+    for segment in cause.segments:
+        matches = [
+            columns[name].codes == columns[name].values.index(value) for name, value in segment.items()
+        ]
+        inside |= np.all(matches, axis=0)
+    start, end = cube.spike[0], cube.spike[-1] + 1
+    errors, totals = (
+        np.bincount(cube.bucket, part * inside, end)[:end] for part in (cube.errors, cube.total)
+    )
+    counts = Counts(errors.astype(float), np.ones(end) if cause.rate is None else totals.astype(float))
+    rise = judge(counts, start, end)
+    return with_edges(counts, rise).start - start if rise.errors > rise.expected > 0 else 0
 
 
 def _shift(cube: Cube) -> dict[str, str] | None:

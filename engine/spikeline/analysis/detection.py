@@ -19,6 +19,7 @@ ENOUGH_BUCKETS_BEFORE = 10
 LENGTH_CLASSES = (1, 3, 9, 33, 10**9)
 # The log odds that a ramp needs over a step, and a wider run over a narrower one.
 SHAPE_EVIDENCE = 3.0
+CALM_EVIDENCE = 12.0
 
 
 @dataclass(frozen=True)
@@ -62,16 +63,25 @@ def find_rises(counts: Counts, first: int = 0, *, looks: int = 1, clumping: floa
     `looks` is how many series are searched, and `clumping` the least ratio of variance to mean to assume.
     """
     needed = evidence_needed(counts, first, looks)
-    rises = [judge(counts, *run, clumping=clumping) for run in _best_runs(counts, first)]
+    rises = []
+    for run in best_runs(counts, first):
+        rise = judge(counts, *run, clumping=clumping)
+        if needed / 3 < rise.score <= needed:
+            # The foot of a ramp may have passed for noise in the baseline.
+            shaped = with_edges(counts, rise)
+            rise = judge(counts, shaped.start, shaped.end, clumping=clumping)
+        rises.append(rise)
     return [
         rise
         for rise in rises
-        if rise.score > needed and rise.errors - rise.expected >= FEWEST_EXCESS_ERRORS * sqrt(clumping)
+        if rise.score > needed
+        and rise.end > first
+        and rise.errors - rise.expected >= FEWEST_EXCESS_ERRORS * sqrt(clumping)
     ]
 
 
 def evidence_needed(counts: Counts, first: int = 0, looks: int = 1) -> float:
-    return EVIDENCE + log(max(np.count_nonzero(counts.exposure[first:]), 1) * looks)
+    return EVIDENCE + log(max(int(np.count_nonzero(counts.exposure[first:])), 1) * looks)
 
 
 def judge(counts: Counts, start: int, end: int, *, clumping: float = 1) -> Rise:
@@ -90,13 +100,20 @@ def judge(counts: Counts, start: int, end: int, *, clumping: float = 1) -> Rise:
 
 def with_edges(counts: Counts, rise: Rise) -> Rise:
     """The rise with its shoulders, and from the foot of its ramp if it has one."""
+    # The second pass starts from a baseline that the first has cleared of shoulders.
+    return _reshaped(counts, _reshaped(counts, rise))
+
+
+def _reshaped(counts: Counts, rise: Rise) -> Rise:
     usual = counts.rate(rise.noise.baseline) * counts.exposure + 1e-9
     size = 1 / (rise.noise.spread + WANDER**2)
     lift = rise.errors / rise.expected
     plain = _likelihood(counts.errors, usual, size)
     high, shoulder = (_likelihood(counts.errors, usual * level, size) - plain for level in (lift, sqrt(lift)))
-    peak = rise.start + int(np.argmax(high[rise.start : rise.end]))
-    start, end = peak - _reach(high[:peak][::-1], 0), peak + 1 + _reach(high[peak + 1 :], 0)
+    gathered = np.cumsum(np.concatenate([[0], high[rise.start : rise.end]]))
+    last = int(np.argmax((gathered - np.minimum.accumulate(gathered))[1:])) + 1
+    start, end = rise.start + int(np.argmin(gathered[:last])), rise.start + last
+    start, end = start - _reach(high[:start][::-1], 0), end + _reach(high[end:], 0)
     start -= _reach(shoulder[:start][::-1], SHAPE_EVIDENCE)
     end += _reach(shoulder[end:], SHAPE_EVIDENCE)
     start = _foot(counts.errors, usual, size, start, end)
@@ -122,7 +139,8 @@ def _lengths(longest: int) -> Ints:
     return np.unique(np.geomspace(1, max(longest, 1), 30).round().astype(np.intp))
 
 
-def _best_runs(counts: Counts, first: int) -> list[tuple[int, int]]:
+def best_runs(counts: Counts, first: int) -> list[tuple[int, int]]:
+    """The runs of a few lengths that contrast most with their flanks, noise aside. Strongest first."""
     buckets = len(counts.errors)
     lengths = _lengths(buckets - 1)[:, None]
     ends = np.arange(first + 1, buckets + 1)[None, :]
@@ -139,8 +157,20 @@ def _best_runs(counts: Counts, first: int) -> list[tuple[int, int]]:
     for length_class in np.unique(classes):
         row, column = np.unravel_index(np.argmax(odds * (classes == length_class)), odds.shape)
         if odds[row, column] > EVIDENCE:
-            runs[int(starts[row, column]), int(ends[0, column])] = odds[row, column]
+            runs[_trimmed(sums, int(starts[row, column]), int(ends[0, column]), first)] = odds[row, column]
     return sorted(runs, key=lambda run: -runs[run])
+
+
+def _trimmed(sums: Floats, start: int, end: int, first: int) -> tuple[int, int]:
+    """Only some lengths were tried, and a part of a rise that is left in a flank would pass for noise."""
+    buckets, slack, flank = sums.shape[1] - 1, (end - start) // 3, max(2 * (end - start), FLANK_BUCKETS)
+    starts = np.arange(max(start - slack, 0), start + slack + 1)[:, None]
+    ends = np.arange(max(end - slack, first + 1), min(end + slack, buckets) + 1)[None, :]
+    inside = sums[:, ends] - sums[:, starts]
+    whole = sums[:, min(end + flank, buckets)] - sums[:, max(start - flank, 0)]
+    odds = contrast(inside[0], inside[1], *np.maximum(whole[:, None, None] - inside, 0))
+    row, column = np.unravel_index(np.argmax(odds), odds.shape)
+    return int(starts[row, 0]), int(ends[0, column])
 
 
 def _noise(counts: Counts, start: int, end: int) -> Noise:
@@ -153,7 +183,7 @@ def _noise(counts: Counts, start: int, end: int) -> Noise:
     noise = _measured(counts, before, after)
     # One other incident nearby is not noise. Many are.
     flanks = Counts(counts.errors * (before | after), counts.exposure * (before | after))
-    for other_start, other_end in _best_runs(flanks, 0)[:1]:
+    for other_start, other_end in best_runs(flanks, 0)[:1]:
         rest = (index < other_start) | (index >= other_end)
         calm = _measured(counts, before & rest, after & rest)
         other = slice(other_start, other_end)
@@ -194,7 +224,7 @@ def _reach(odds: Floats, needed: float) -> int:
     """How many leading buckets are together likeliest to belong to the rise."""
     gathered = np.cumsum(np.concatenate([[0], odds]))
     # Past a stretch that is plainly calm, another rise is another incident.
-    calm = np.flatnonzero(np.cumsum(odds < 0) > 2 + np.cumsum(odds > 0))
+    calm = np.flatnonzero(np.maximum.accumulate(gathered) - gathered > CALM_EVIDENCE)
     gathered = gathered[: calm[0] + 1] if len(calm) else gathered
     return int(np.argmax(gathered)) if gathered.max() > needed else 0
 

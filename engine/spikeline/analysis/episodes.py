@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 import anyio.to_thread
 import numpy as np
 
+from spikeline.analysis.causes.cube import Ints
 from spikeline.analysis.detection import (
     FEWEST_EXCESS_ERRORS,
     FLANK_BUCKETS,
@@ -25,11 +26,13 @@ MOST_BASELINE_EVENTS = 120_000
 FEWEST_BUCKETS_BEFORE = 3
 # A part that holds this much of the excess shows the edges more sharply than the whole does.
 DOMINANT_SHARE = 0.7
+# A rise with these log odds has sharp edges already.
+PLAIN_SCORE = 40
 # Errors that never let up within sight are a spike if they are this many times those of earlier days.
 LASTING_LIFT = 3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Episode:
     panel: Panel
     spike: Period
@@ -42,18 +45,20 @@ class Episode:
     """Set where today's buckets cannot give it."""
 
 
-async def find_episode(connection: Connection, panel: Panel, since: datetime) -> Episode | None:
+async def find_episode(
+    connection: Connection, panel: Panel, since: datetime, *, parts_only: bool = False
+) -> Episode | None:
     first = panel.grid.index(since)
-    found = await anyio.to_thread.run_sync(_strongest, panel, first)
+    found = None if parts_only else await anyio.to_thread.run_sync(_strongest, panel, first)
     in_whole = bool(found and any(found[0] is pool for pool in panel.pools))
     for pool in [found[0]] if found else panel.pools:
-        if found and errors_to_read(pool) > MOST_ERRORS_FOR_LABELS:
+        if found and (errors_to_read(pool) > MOST_ERRORS_FOR_LABELS or _is_plain(found[1])):
             continue
         pocket = await find_pocket(connection, pool, first)
         if pocket and (not found or _is_most_of(pocket.view, pocket.rise, *found)):
             found = pocket.view, pocket.rise
     if not found:
-        return _lasting(panel, first)
+        return None if parts_only else _lasting(panel, first)
     view, rise = found
     spike = await _to_the_minute(connection, view, rise)
     local_excess = 0 if in_whole else rise.errors - rise.expected
@@ -65,6 +70,16 @@ def fixed_episode(panel: Panel, spike: Period) -> Episode:
     views = [*panel.pools, *panel.members]
     significant = any(judge(view.counts, *run).score > evidence_needed(view.counts) / 2 for view in views)
     return Episode(panel, spike, _baseline(panel, spike), significant)
+
+
+def with_onset(episode: Episode, onset: datetime) -> Episode:
+    """The episode from the start of the bucket that is nearest to another onset."""
+    grid = episode.panel.grid
+    index = grid.index(onset + grid.width / 2)
+    spike = Period(grid.period(index, index).since, episode.spike.until)
+    if spike.since >= spike.until or abs(onset - episode.spike.since) < grid.width / 2:
+        return episode
+    return replace(episode, spike=spike, baseline=_baseline(episode.panel, spike))
 
 
 def expected_errors(episode: Episode, totals: dict[str, int]) -> float:
@@ -93,6 +108,10 @@ def _strongest(panel: Panel, first: int) -> tuple[View, Rise] | None:
         if rises:
             return max(rises, key=lambda found: found[1].score)
     return None
+
+
+def _is_plain(rise: Rise) -> bool:
+    return rise.score > PLAIN_SCORE and rise.errors > 2 * rise.expected
 
 
 def _is_most_of(part: View, part_rise: Rise, whole: View, rise: Rise) -> bool:
@@ -165,7 +184,7 @@ def _baseline(panel: Panel, spike: Period) -> Period | None:
     return None
 
 
-def _affordable(panel: Panel, buckets: np.typing.NDArray[np.intp]) -> int:
+def _affordable(panel: Panel, buckets: Ints) -> int:
     """How many of these buckets, nearest first, to scan."""
     events = np.cumsum(panel.whole.events[buckets[:FLANK_BUCKETS]])
     return max(int((events <= MOST_BASELINE_EVENTS).sum()), 1)

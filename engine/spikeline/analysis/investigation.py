@@ -65,7 +65,7 @@ class NewPattern(Reply):
     count: int
     before: int
     """Its count in the baseline. 0 means that it is new."""
-    first_seen: str
+    first_seen: str | None = None
 
 
 class Chart(Reply):

@@ -1,6 +1,6 @@
 """Message templates that are new or have surged, in the spike or just before it."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
@@ -31,9 +31,10 @@ MOST_PATTERNS = 5
 LONGEST_TEXT = 160
 SURGE = 3
 EVIDENCE = 7
-NEW_WARNING_EVIDENCE = 3
+NEW_TROUBLE_EVIDENCE = 3
 
 _BASELINE, _LEAD, _SPIKE = range(3)
+_PARTS = (slice(_LEAD, _SPIKE), slice(_SPIKE, None), slice(_LEAD, None))
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,15 @@ class Messages:
 
 @dataclass
 class _Template:
+    pattern: str
     counts: list[int] = field(default_factory=lambda: [0, 0, 0])
     severity: int = 0
     first: tuple[datetime, str] | None = None
+    """Its first time and wording after the baseline."""
+
+    @property
+    def is_new_trouble(self) -> bool:
+        return not self.counts[_BASELINE] and self.severity >= Severity.WARNING
 
 
 async def new_messages(
@@ -94,43 +101,58 @@ async def new_messages(
     exposures = [period.length.total_seconds() for period in periods]
     if not any(pool.errors_only for pool in episode.panel.pools) and before.whole.total:
         exposures[_SPIKE] *= max(now.whole.total / now.seconds / (before.whole.total / before.seconds), 1)
-    return Messages(await anyio.to_thread.run_sync(_risen, rows, exposures), recent)
+    risen = await anyio.to_thread.run_sync(_risen, rows, exposures)
+    # The minutes before the onset are counted only if something began in them.
+    counted = _LEAD if any(_began_early(template, exposures) for template in risen) else _SPIKE
+    return Messages([_shown(template, counted) for template in risen], Period(periods[counted].since, end))
 
 
-def _risen(rows: list[asyncpg.Record], exposures: list[float]) -> list[NewPattern]:
+def _risen(rows: list[asyncpg.Record], exposures: list[float]) -> list[_Template]:
     patterns = mine_patterns(Counter(row["example"] for row in rows))
-    templates: dict[str, _Template] = defaultdict(_Template)
+    templates = {pattern: _Template(pattern) for pattern in patterns.values()}
     for example, severity, first_time, *counts in rows:
         template = templates[patterns[example]]
         template.counts = [old + new for old, new in zip(template.counts, counts, strict=True)]
         template.severity = max(template.severity, severity)
         if first_time and (not template.first or first_time < template.first[0]):
             template.first = first_time, example
-    ranked = []
-    for pattern, template in templates.items():
-        odds = _odds(template.counts, exposures)
-        is_new, is_trouble = not template.counts[_BASELINE], template.severity >= Severity.WARNING
-        if template.first and odds > (NEW_WARNING_EVIDENCE if is_new and is_trouble else EVIDENCE):
-            shown = NewPattern(
-                pattern=clipped(pattern, LONGEST_TEXT),
-                example=clipped(template.first[1], LONGEST_TEXT),
-                severity=SEVERITY_NAMES[template.severity],
-                count=template.counts[_LEAD] + template.counts[_SPIKE],
-                before=template.counts[_BASELINE],
-                first_seen=format_instant(template.first[0].replace(microsecond=0)),
-            )
-            is_forerunner = is_new and is_trouble and template.counts[_LEAD] > 0
-            ranked.append(((not is_forerunner, not is_new, -odds), shown))
-    # The strongest always has a place, however many forerunners there are.
-    strongest = sorted(ranked, key=lambda entry: entry[0][2])[:1]
-    rest = sorted((entry for entry in ranked if entry not in strongest), key=lambda entry: entry[0])
-    return [shown for _, shown in [*strongest, *rest][:MOST_PATTERNS]]
+    odds = {
+        pattern: max(_odds(template, exposures, part) for part in _PARTS)
+        for pattern, template in templates.items()
+    }
+    risen = [
+        template
+        for template in sorted(templates.values(), key=lambda template: -odds[template.pattern])
+        if odds[template.pattern] > (NEW_TROUBLE_EVIDENCE if template.is_new_trouble else EVIDENCE)
+    ]
+    # The strongest comes first, and then what may have led to it.
+    rest = sorted(
+        risen[1:], key=lambda template: (not _began_early(template, exposures), not template.is_new_trouble)
+    )
+    return [*risen[:1], *rest][:MOST_PATTERNS]
 
 
-def _odds(counts: list[int], exposures: list[float]) -> float:
-    """The best case for a surge: in the lead, in the spike, or in both."""
-    usual, span = counts[_BASELINE], exposures[_BASELINE]
-    parts = (slice(_LEAD, _SPIKE), slice(_SPIKE, None), slice(_LEAD, None))
-    cases = [(sum(counts[part]), sum(exposures[part])) for part in parts]
-    surges = (case for case in cases if case[0] * span >= SURGE * usual * case[1])
-    return max((float(contrast(*case, usual, span)) for case in surges), default=0)
+def _began_early(template: _Template, exposures: list[float]) -> bool:
+    is_new = not template.counts[_BASELINE]
+    return _odds(template, exposures, slice(_LEAD, _SPIKE)) > (0 if is_new else EVIDENCE)
+
+
+def _odds(template: _Template, exposures: list[float], part: slice) -> float:
+    count, exposure = sum(template.counts[part]), sum(exposures[part])
+    usual, span = template.counts[_BASELINE], exposures[_BASELINE]
+    surged = count and count * span >= SURGE * usual * exposure
+    return float(contrast(count, exposure, usual, span)) if surged else 0
+
+
+def _shown(template: _Template, counted: int) -> NewPattern:
+    assert template.first
+    time, example = template.first
+    before = template.counts[_BASELINE]
+    return NewPattern(
+        pattern=clipped(template.pattern, LONGEST_TEXT),
+        example=clipped(example, LONGEST_TEXT),
+        severity=SEVERITY_NAMES[template.severity],
+        count=sum(template.counts[counted:]),
+        before=before,
+        first_seen=None if before else format_instant(time.replace(microsecond=0)),
+    )

@@ -1,15 +1,17 @@
-"""Looks for a rise within one entity or label value, which may hardly move the whole."""
+"""Looks for a rise within one entity, label value or pair of values, which may hardly move the whole."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from itertools import combinations, product
 
 import anyio.to_thread
 import asyncpg
 import numpy as np
 
 from spikeline.analysis.causes import Column
-from spikeline.analysis.causes.cube import Floats
-from spikeline.analysis.detection import FEWEST_EXCESS_ERRORS, Counts, Rise, find_rises, gain
+from spikeline.analysis.causes.cube import Floats, Ints
+from spikeline.analysis.detection import FEWEST_EXCESS_ERRORS, Counts, Rise, best_runs, gain, judge
 from spikeline.analysis.panel import View, earlier_days
 from spikeline.analysis.series import Grid, Period, pooled, series_by_source
 from spikeline.analysis.symptoms import is_symptom
@@ -22,7 +24,11 @@ from spikeline.timeline.selection import union
 MOST_ERRORS_FOR_LABELS = 30_000
 MOST_ERRORS = 1_000_000
 MOST_LABELS = 6
+MOST_PAIRS = 100
+MOST_VALUES = 2_500
 MOST_SCREENED = 12
+SUSPECT_LIFT = 2
+SUSPECT_SCORE = 9
 # Each suspect's own traffic is counted, until this many events have been.
 MOST_VERIFIED_EVENTS = 200_000
 SHORTEST_FLANK = timedelta(hours=1)
@@ -38,8 +44,7 @@ class Pocket:
 
 @dataclass(frozen=True)
 class _Suspect:
-    name: str
-    value: str
+    segment: dict[str, str]
     rise: Rise
     looks: int
     clumping: float
@@ -95,30 +100,45 @@ def _screen(rows: list[asyncpg.Record], names: list[str], pool: View, first: int
     times, *cells, errors = zip(*rows, strict=True)
     index_of = {time: grid.index(time) for time in set(times)}
     buckets = np.array([index_of[time] for time in times])
-    labelled: list[tuple[str, str]] = []
+    labelled: list[dict[str, str]] = []
     tables, looks = [], 0
-    for name, column in zip(names, map(Column.of, cells), strict=True):
-        sums = np.bincount(column.codes, errors) * ~column.missing()
-        kept = np.flatnonzero(sums >= FEWEST_EXCESS_ERRORS)[: MOST_ERRORS // grid.buckets]
-        if len(column.values) > 1:
-            row_of = np.full(len(sums), len(kept))
-            row_of[kept] = np.arange(len(kept))
-            places = row_of[column.codes] * grid.buckets + buckets
-            table = np.bincount(places, errors, (len(kept) + 1) * grid.buckets).reshape(-1, grid.buckets)
-            tables.append(table[:-1])
-            labelled += [(name, str(column.values[code])) for code in kept]
-            looks += len(sums)
+    for segments, codes in _partitions(dict(zip(names, map(Column.of, cells), strict=True))):
+        sums = np.bincount(codes, errors, len(segments)) * [bool(segment) for segment in segments]
+        kept = np.argsort(-sums, kind="stable")[: min((sums >= FEWEST_EXCESS_ERRORS).sum(), MOST_VALUES)]
+        row_of = np.full(len(sums), len(kept))
+        row_of[kept] = np.arange(len(kept))
+        table = np.bincount(row_of[codes] * grid.buckets + buckets, errors, (len(kept) + 1) * grid.buckets)
+        tables.append(table.reshape(-1, grid.buckets)[:-1])
+        labelled += [segments[code] for code in kept]
+        looks += len(segments)
     if not labelled:
         return []
-    table = np.concatenate(tables)
+    table = np.concatenate(tables, dtype=np.float64)
     usual = np.outer(table.sum(axis=1), exposure / max(exposure.sum(), 1e-9)) + 1e-9
     clumping = _clumping(table, usual)
-    suspects = [
-        _Suspect(*labelled[row], rise, looks, clumping)
-        for row in np.argsort(-_peaks(table, usual, first), kind="stable")[:MOST_SCREENED]
-        for rise in find_rises(Counts(table[row], exposure), first, clumping=clumping)[:1]
-    ]
+    # Where checking is cheap, every suspect is checked.
+    least = SUSPECT_SCORE if pool.today.events.sum() > MOST_VERIFIED_EVENTS else 0
+    suspects = []
+    for row in np.argsort(-_peaks(table, usual, first), kind="stable")[:MOST_SCREENED]:
+        counts = Counts(table[row], exposure)
+        rises = [judge(counts, *run, clumping=clumping) for run in best_runs(counts, first)]
+        steep = [rise for rise in rises if rise.errors >= SUSPECT_LIFT * rise.expected and rise.score > least]
+        if steep:
+            suspects.append(_Suspect(labelled[row], max(steep, key=lambda rise: rise.score), looks, clumping))
     return sorted(suspects, key=lambda suspect: -suspect.rise.score)
+
+
+def _partitions(columns: dict[str, Column]) -> Iterator[tuple[list[dict[str, str]], Ints]]:
+    """Each way to split the rows, as its segments and each row's. A missing value makes an empty segment."""
+    varied = {name: column for name, column in columns.items() if len(column.values) > 1}
+    for name, column in varied.items():
+        yield [{} if value is None else {name: value} for value in column.values], column.codes
+    few = [(name, column) for name, column in varied.items() if name != "key"]
+    for (name, column), (other_name, other) in combinations(few, 2):
+        if len(column.values) * len(other.values) <= MOST_PAIRS:
+            pairs = product(column.values, other.values)
+            segments = [{} if a is None or b is None else {name: a, other_name: b} for a, b in pairs]
+            yield segments, column.codes * len(other.values) + other.codes
 
 
 def _clumping(table: Floats, usual: Floats) -> float:
@@ -142,10 +162,10 @@ async def _view_of(connection: Connection, pool: View, suspect: _Suspect) -> Vie
     whole, rise = pool.today.grid, suspect.rise
     flank = max(SHORTEST_FLANK // whole.width, 2 * (rise.end - rise.start), 12)
     grid = Grid(*whole.period(rise.start - flank, rise.end + flank // 2), whole.width)
-    if suspect.name == "key":
-        selection = replace(pool.selection, key=suspect.value)
+    if "key" in suspect.segment:
+        selection = replace(pool.selection, key=suspect.segment["key"])
     else:
-        selection = replace(pool.selection, where={**pool.selection.where, suspect.name: suspect.value})
+        selection = replace(pool.selection, where={**pool.selection.where, **suspect.segment})
     today = pooled(grid, (await series_by_source(connection, selection, grid)).values())
     days = await earlier_days(connection, selection, grid, pool.connected)
     earlier = [pooled(next(iter(day.values())).grid, day.values()) for day in days]

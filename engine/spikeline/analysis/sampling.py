@@ -51,6 +51,7 @@ class Sample:
     """By source."""
     spike: range
     baseline: range
+    width: timedelta
     complete: bool
     has_every_error: bool
     """Of the spike."""
@@ -91,7 +92,7 @@ async def take_sample(connection: Connection, episode: Episode, now: Census, bef
         return range(floor(since + 1e-6), ceil(until - 1e-6))
 
     has_every_error = complete or all(sums.errors <= room for sums in now.sources.values())
-    return Sample(rows, buckets(now), buckets(before), complete, has_every_error)
+    return Sample(rows, buckets(now), buckets(before), width, complete, has_every_error)
 
 
 def cube_of(sample: Sample, sources: Mapping[str, Source]) -> Cube:

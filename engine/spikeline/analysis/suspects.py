@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from math import log
+from math import log, sqrt
 
 from spikeline.analysis.changes import Change
 from spikeline.analysis.entities import Entities
@@ -59,11 +59,15 @@ def rank_changes(
         count = kind.on_hit + kind.elsewhere
         if change.record["key"] not in hit:
             # A change to an entity that stayed healthy speaks against itself.
-            return (0.2 if change.record["key"] in spared else 1) * UNRELATED / count**0.5
+            return (0.2 if change.record["key"] in spared else 1) * UNRELATED / sqrt(count)
         specific = max(kind.on_hit / count - by_chance, 0) / max(1 - by_chance, 0.2)
         coverage = len(kind.hit_keys) / len(hit)
         repeats = count / len(kind.hit_keys)
-        return (UNRELATED * coverage + specific * (1 + 2 * coverage) / 3) / (1 + log(repeats)) / repeats**0.25
+        return (
+            (UNRELATED * coverage + specific * (1 + 2 * coverage) / 3)
+            / (1 + log(repeats))
+            / sqrt(sqrt(repeats))
+        )
 
     scored = []
     for change, mention in zip(changes, mentions, strict=True):

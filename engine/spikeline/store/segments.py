@@ -67,7 +67,8 @@ async def add_indexes(connection: Connection, segment: int) -> None:
         f"""
         CREATE INDEX IF NOT EXISTS {table_of(segment)}_by_seq ON {table} (seq);
         CREATE INDEX IF NOT EXISTS {table_of(segment)}_by_time ON {table} (time, seq);
-        CREATE INDEX IF NOT EXISTS {table_of(segment)}_trouble ON {table} (time) WHERE {TROUBLE_SQL};
+        CREATE INDEX IF NOT EXISTS {table_of(segment)}_trouble ON {table} (time)
+            INCLUDE (segment, key, severity, total, errors) WHERE {TROUBLE_SQL};
         UPDATE spikeline.segments SET indexed = true WHERE id = {segment};
         """
     )

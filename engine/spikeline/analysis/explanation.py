@@ -1,0 +1,148 @@
+"""Gathers what else is known of a spike: who was hit, what they share, what was logged and what changed."""
+
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+import anyio.to_thread
+
+from spikeline.analysis.attribution import Attribution
+from spikeline.analysis.census import Census
+from spikeline.analysis.changes import Change, announcements, changed_rows, feed_events
+from spikeline.analysis.entities import Entities, judge_entities
+from spikeline.analysis.episodes import Episode, expected_errors
+from spikeline.analysis.investigation import Affected, Findings, Spike, Trait, rounded
+from spikeline.analysis.messages import new_messages
+from spikeline.analysis.roles import Source
+from spikeline.analysis.rows import ROWS_SHOWN, common_traits, latest_rows, shown_row
+from spikeline.analysis.series import Period
+from spikeline.analysis.summary import chart_of, describe
+from spikeline.analysis.suspects import rank_changes
+from spikeline.postgres import Connection
+from spikeline.replies import that_fit
+from spikeline.timeline.events import Event
+from spikeline.timeline.selection import Selection
+from spikeline.times import format_instant
+
+CHANGES_LOOKBACK = timedelta(hours=1)
+MOST_AFFECTED = 20
+
+# Each list's room in the reply, in characters.
+AFFECTED_ROOM = 2_400
+CAUSES_ROOM = 1_600
+CHANGES_ROOM = 1_200
+
+
+async def explain(
+    connection: Connection, selection: Selection, attribution: Attribution, asked_at: datetime
+) -> Findings:
+    episode, during, before = attribution.episode, attribution.during, attribution.before
+    panel, spike = episode.panel, _spike(episode, during, asked_at)
+    causes = attribution.causes[: len(that_fit([c.as_json() for c in attribution.causes], CAUSES_ROOM))]
+    segments = causes[0].segments if causes else []
+    key_names = {stream.key_label or "key" for stream in panel.selection.streams}
+    named = [value for segment in segments for name, value in segment.items() if name in key_names]
+    worst = causes[0] if causes else spike
+    entities = await anyio.to_thread.run_sync(
+        judge_entities, panel, during, before, named, worst.errors / max(worst.expected, 0.5)
+    )
+    hit = [entity.key for entity in entities.hit]
+    tables = _context_tables(episode)
+    traits = await common_traits(connection, [table.stream for table in tables], hit, entities.spared)
+    logs = [
+        s for s in selection.streams if panel.sources[s.name].role == "logs" or s in panel.selection.streams
+    ]
+    messages = await new_messages(connection, replace(selection, streams=logs), episode, during, before)
+    blamed = {value for segment in segments for value in segment.values()}
+    assert selection.since and selection.until
+    margin = max(episode.spike.length / 4, panel.grid.width * 5)
+    shown = Period(
+        min(selection.since, max(episode.spike.since, panel.grid.start + margin) - margin), selection.until
+    )
+    findings = Findings(
+        summary="",
+        spike=spike,
+        causes=causes,
+        affected=await _affected(connection, tables, entities, traits),
+        affected_total=len(hit),
+        in_common=traits,
+        new_patterns=messages.patterns,
+        changes=await _changes(connection, episode, entities, blamed),
+        series=chart_of(panel.whole, shown),
+    )
+    findings.summary = describe(findings, episode, messages.period, sampled=attribution.sampled)
+    return findings
+
+
+def _spike(episode: Episode, during: Census, asked_at: datetime) -> Spike:
+    panel, errors = episode.panel, during.whole.errors
+    expected = episode.expected
+    if expected is None:
+        expected = expected_errors(episode, {name: sums.total for name, sums in during.sources.items()})
+    if episode.local_excess:
+        expected = max(min(expected, errors - episode.local_excess), 0)
+    return Spike(
+        onset=format_instant(episode.spike.since),
+        end=format_instant(episode.spike.until),
+        ongoing=asked_at - episode.spike.until < min(panel.grid.width, timedelta(minutes=5)),
+        errors=errors,
+        expected=rounded(expected),
+        total=None if any(pool.errors_only for pool in panel.pools) else during.whole.total,
+        sources=[stream.name for stream in panel.selection.streams],
+    )
+
+
+def _context_tables(episode: Episode) -> list[Source]:
+    """The table sources, whether or not the question names them, but for any whose rows are the errors."""
+    panel = episode.panel
+    tables = (source for source in panel.sources.values() if source.role == "rows")
+    return [table for table in tables if table.stream not in panel.selection.streams]
+
+
+async def _affected(
+    connection: Connection, tables: list[Source], entities: Entities, traits: list[Trait]
+) -> list[Affected]:
+    worst = entities.hit[:MOST_AFFECTED]
+    keys, telling = [entity.key for entity in worst], {trait.field.partition(".")[0] for trait in traits}
+    found = [await latest_rows(connection, table.stream, keys) for table in tables if keys]
+    # A table with one row for each entity describes it, so it comes before its orders and the like.
+    found.sort(key=lambda rows: max(map(len, rows.values()), default=0))
+    each = ROWS_SHOWN if len(worst) <= 3 else 1
+    affected = [
+        Affected(
+            key=entity.key,
+            errors=entity.errors,
+            expected=rounded(entity.expected),
+            rows=that_fit(
+                [shown_row(row, telling) for rows in found for row in rows.get(entity.key, [])[:each]],
+                AFFECTED_ROOM // min(len(worst) + 1, 6),
+            ),
+        )
+        for entity in worst
+    ]
+    return affected[: len(that_fit([entity.as_json() for entity in affected], AFFECTED_ROOM))]
+
+
+async def _changes(
+    connection: Connection, episode: Episode, entities: Entities, blamed: set[str]
+) -> list[Event]:
+    panel, onset = episode.panel, episode.spike.since
+    # The onset is the start of a bucket, so what set it off may lie within that bucket.
+    near = Period(
+        onset - max(CHANGES_LOOKBACK, panel.grid.width), onset + min(panel.grid.width, episode.spike.length)
+    )
+    hit = [entity.key for entity in entities.hit]
+    changes: list[Change] = []
+    for table in _context_tables(episode):
+        changes += await changed_rows(connection, table, near, hit)
+    logs = [panel.sources[stream.name] for stream in panel.selection.streams]
+    for log in logs:
+        changes += await announcements(connection, log, near)
+    feeds = [
+        source
+        for source in panel.sources.values()
+        if source.role in ("logs", "alerts") and source not in logs
+    ]
+    changes += await feed_events(connection, feeds, near)
+    return that_fit(
+        await anyio.to_thread.run_sync(rank_changes, changes, entities, blamed, onset), CHANGES_ROOM
+    )
