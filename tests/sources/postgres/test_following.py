@@ -298,3 +298,18 @@ async def test_a_reader_gives_any_select_list_as_text_with_no_store(source, app)
             memos = {name: memo for name, memo in (memos | chunk.memos).items() if memo}
         await app.execute(ONE)
     assert data.decode() == "".join(f"{id}\tpaid\n" for id in range(1, 7))
+
+
+async def test_a_read_that_runs_out_of_time_carries_on_in_the_bulk_lane(source, app, monkeypatch):
+    monkeypatch.setattr("spikeline.sources.postgres.database.CHUNK_BYTES", 1000)
+    await app.execute(
+        f"""
+        {many(120, SPREAD)};
+        CREATE FUNCTION slowly() RETURNS text STABLE LANGUAGE plpgsql
+            AS $$ BEGIN PERFORM pg_sleep(0.01); RETURN repeat('x', 1000); END $$;
+        CREATE VIEW costly AS SELECT *, slowly() FROM orders;
+        """
+    )
+    await source.start("costly")
+    await source.expect(120)
+    assert sorted(payload["id"] for payload in await source.payloads()) == list(range(1, 121))

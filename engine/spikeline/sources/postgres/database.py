@@ -33,8 +33,8 @@ class Lane:
 
 
 # Long reads have a lane of their own, so that they never delay the polls of other tables.
-QUICK = Lane("spikeline", 10)
-GLANCE = Lane(QUICK.application_name, 1)
+QUICK = Lane("spikeline", 1)
+ATTENDED = Lane(QUICK.application_name, 10)  # For a call that someone waits on.
 BULK = Lane("spikeline bulk", 3600)
 
 # Every setting that changes how a value is spelt. They are local, because a pooler may share the session.
@@ -56,7 +56,7 @@ class Database:
     config: PostgresConfig
 
     @asynccontextmanager
-    async def reading(self, lane: Lane = QUICK) -> AsyncIterator[Connection]:
+    async def reading(self, lane: Lane = ATTENDED) -> AsyncIterator[Connection]:
         """A read-only transaction in which values have the same text whatever the server's defaults."""
         async with self.databases.connection(
             self.config.dsn,

@@ -18,7 +18,7 @@ from spikeline.errors import InvalidInput
 from spikeline.postgres import Connection
 from spikeline.sources.postgres.catalog import INTEGER_TYPES, describe
 from spikeline.sources.postgres.cursor import Cursor, Probe
-from spikeline.sources.postgres.database import BULK, GLANCE, QUICK, Database, Lane, TooSlow
+from spikeline.sources.postgres.database import BULK, QUICK, Database, Lane, TooSlow
 from spikeline.sources.postgres.framing import BinaryFraming, Framing, TextFraming
 from spikeline.sources.postgres.memory import KEYED_CONTENT_BITS, KEYLESS_CONTENT_BITS, Memory, Sieve
 from spikeline.sources.postgres.pace import FEW_ROWS, RECONCILED_ROWS_PER_SECOND, Pace
@@ -84,10 +84,8 @@ class Reader:
         await anyio.sleep_until(self._looking.not_before)
         try:
             await self._look()
-        except TooSlow:
-            if self._lane is BULK:
-                raise
-            self._lane = BULK
+        except TooSlow as error:
+            self._move_to_bulk_lane(error)
             await self._look()
         return self._cursor.plan
 
@@ -97,18 +95,28 @@ class Reader:
         is_binary = projection.format == "binary"
         self._framing = BinaryFraming(len(projection.fields)) if is_binary else TextFraming()
         for read in (self._read_behind, self._read_ahead, self._read_strays):
-            async with aclosing(read()) as chunks:
-                async for chunk in chunks:
-                    yield chunk
+            while True:
+                try:
+                    async with aclosing(read()) as chunks:
+                        async for chunk in chunks:
+                            yield chunk
+                    break
+                except TooSlow as error:
+                    self._move_to_bulk_lane(error)
         self.is_catching_up = False
         chunk = self._chunk([])
         if chunk.memos or _lasting(chunk.position) != _lasting(self._committed or {}):
             self._committed = chunk.position
             yield chunk
 
+    def _move_to_bulk_lane(self, error: TooSlow) -> None:
+        if self._lane is BULK:
+            raise error
+        self._lane = BULK
+
     async def _look(self) -> None:
         config = self._database.config
-        async with self._database.reading(BULK if self._lane is BULK else GLANCE) as connection:
+        async with self._database.reading(self._lane) as connection:
             started = anyio.current_time()
             plan = plan_for(config, await describe(connection, config.table or ""))
             assert plan.cursor is not None
@@ -123,8 +131,8 @@ class Reader:
                 self._probe = await self._cursor.probe(connection, self.position)
             open_now = await self.writers.open_transactions(connection, self.position.floors)
             seconds = anyio.current_time() - started
-        # A slow table waits in the other lane, and leaves that free for half of the time.
-        self._lane = BULK if seconds > GLANCE.statement_seconds / 2 else QUICK
+        # A slow table waits in the other lane, and leaves that free for most of the time.
+        self._lane = BULK if seconds > QUICK.statement_seconds / 2 else QUICK
         self._looking.rest(2 * seconds if self._lane is BULK else 0, None)
         if self.position.top != START:
             open_now |= self.writers.overlaps()
@@ -242,7 +250,7 @@ class Reader:
             self.is_catching_up |= has_more
             condition = self._cursor.between(position.top, position.pending, with_start=False)
             met = [block for block in memory.blocks if block.mark is None or block.mark > position.top]
-            lane = BULK if rows > FEW_ROWS or has_more else self._lane
+            lane = BULK if rows > FEW_ROWS else self._lane
             sieve = Sieve(memory, met, position.pending, rereads=False)
             async with aclosing(self._read(condition, lane, sieve, self._advance)) as chunks:
                 async for chunk in chunks:
@@ -278,11 +286,15 @@ class Reader:
         framing = self._framing
         query = self._projection.over(self._cursor.rows(condition), framing.first_field(self._fingerprint()))
         held: list[bytes] = []
-        async with aclosing(self._database.rows(query, lane, framing)) as batches:
-            async for rows in batches:
-                if held:
-                    yield self._chunk(held)
-                held = list(compress(rows, sieve.sift(framing.prints(rows)).tolist()))
+        try:
+            async with aclosing(self._database.rows(query, lane, framing)) as batches:
+                async for rows in batches:
+                    if held:
+                        yield self._chunk(held)
+                    held = list(compress(rows, sieve.sift(framing.prints(rows)).tolist()))
+        except TooSlow:
+            yield self._chunk(held)  # They are remembered already, so the next try will skip them.
+            raise
         sieve.forget_overwritten()
         finish()
         if settled := self._memory.settle(self.position.low_water(), RECENT_ROWS):
@@ -313,7 +325,7 @@ class Reader:
         return f"({identity} & ({~mask})::bigint) | ({content} & {mask})"
 
     async def _reach(self, condition: str, rows: int) -> tuple[str | None, int]:
-        is_long = self.is_catching_up and not self._cursor.column.indexed
+        is_long = rows > FEW_ROWS and self.is_catching_up and not self._cursor.column.indexed
         async with self._database.reading(BULK if is_long else self._lane) as connection:
             return await self._cursor.reach(connection, condition, rows)
 
