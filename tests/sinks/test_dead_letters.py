@@ -84,3 +84,21 @@ async def test_a_table_that_is_gone_stops_the_sink_with_its_backlog(rig):
     assert (sink["backlog"], sink["dead_letters"]) == (1, 0) and "does not exist" in sink["last_error"]
     await rig.warehouse.execute("ALTER TABLE away RENAME TO t")
     await eventually(rig.rows, lambda rows: len(rows) == 2)
+
+
+async def test_a_reason_does_not_show_the_stored_row(rig):
+    await rig.create("CREATE TABLE t (id int PRIMARY KEY, n int CHECK (n > 0), password_hash text)")
+    await rig.deliver({"id": 1, "password_hash": "hidden"}, {"id": 1, "n": -1})
+    [letter] = await rig.letters()
+    assert "hidden" not in str(letter)
+
+
+async def test_rows_that_the_loop_cannot_take_are_dead_letters_too(rig):
+    name = f"latin_{await rig.warehouse.fetchval('SELECT current_database()')}"
+    await rig.warehouse.execute(f"CREATE DATABASE {name} TEMPLATE template0 ENCODING 'LATIN1' LOCALE 'C'")
+    await rig.create(endpoint=rig.url.replace("/test_", "/latin_test_"))
+    deep = '{"a": ' + "[" * 3000 + "]" * 3000 + "}"
+    sink = await rig.deliver({"type": "é"}, {"type": "😀"}, deep, {"n": 1})
+    assert (sink["sent"], sink["dead_letters"]) == (2, 2)
+    unknown, nested = await rig.letters()
+    assert "LATIN1" in unknown["reason"] and "nested too deeply" in nested["reason"]

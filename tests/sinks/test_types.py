@@ -16,7 +16,8 @@ TYPES = """
     CREATE TYPE pair AS (n int, label text, tags text[], doc jsonb);
     CREATE TYPE nest AS (one pair, many pair[]);
 """
-TEXT = r"""(ARRAY['', 'null', 'NULL', '\N', '\.', E'a\tb\nc\r', '"{,}"', '(é😀)', ' \ ', E'\x01\b\f'])[1 + i % 10] || repeat('x', i % 3 / 2)"""
+TEXT = r"""(ARRAY['', 'null', 'NULL', '\N', '\.', E'a\tb\nc\r', '"{,}"', '(é😀)', ' \ ', E'\x01\b\f'])
+    [1 + i % 10] || repeat('x', i % 3 / 2)"""
 PAIR = f"ROW(nullif(i % 4, 0), {TEXT}, ARRAY[{TEXT}, NULL], to_jsonb({TEXT}))::pair"
 VALUES = {
     "bool": "i % 2 = 0",

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
@@ -99,11 +99,15 @@ class Batch:
         return sum(stretch.rows.count for stretch in self.stretches)
 
 
+Deliver = Callable[[Batch | None], Awaitable[None]]
+"""Takes a batch, and returns once there is room for another. None says that nothing is due."""
+
+
 class Reader(Protocol):
     """Where a sink's batches come from."""
 
-    def batches(self, destination: "Destination", position: Position) -> AsyncGenerator[Batch | None, None]:
-        """Every batch after a position, which is empty at first, for ever. None says that nothing is due."""
+    async def read(self, destination: "Destination", position: Position, deliver: Deliver) -> None:
+        """Hands over every batch after a position, which is empty at first, until it is cancelled."""
 
     async def release(self, connection: Connection, position: Position) -> None:
         """Hears, in a transaction of the store, that everything up to a position is delivered."""

@@ -2,19 +2,23 @@
 
 from collections.abc import AsyncGenerator
 from itertools import groupby
+from typing import Any
+
+from pydantic_core import to_jsonable_python
 
 from spikeline.postgres import Connection
 from spikeline.replies import LIST_CHARACTERS, decode_cursor, decode_exactly, encode_cursor, that_fit
 from spikeline.sinks.batch import Batch, Original, Position
 from spikeline.sinks.destination import Destination
 from spikeline.sinks.models import DeadLetter
-from spikeline.sinks.shaping import Shaper
+from spikeline.sinks.shaping import Shaper, chunk_sql
 from spikeline.store.database import Store
 from spikeline.timeline.events import cut_to
 from spikeline.timeline.profile import Shape
 from spikeline.times import format_instant
 
 PAGE_LETTERS = 200
+LONGEST_PAYLOAD_READ = 100_000
 REPLAY_LETTERS = 2000
 REPLAY_BYTES = 10_000_000
 
@@ -32,7 +36,8 @@ async def page(
     after = min(max(decode_cursor(cursor, int), -1), 2**62) if cursor else -1
     rows = await connection.fetch(
         f"""
-        SELECT rank, source, reason, failed_at, op, payload, coalesce(superseded_in <= commits, false) AS superseded
+        SELECT rank, source, reason, failed_at, op, left(payload, {LONGEST_PAYLOAD_READ}) AS payload,
+               coalesce(superseded_in <= commits, false) AS superseded
         FROM {OPEN_LETTERS_SQL} AND job_id = $1 AND rank > $2 ORDER BY rank LIMIT {PAGE_LETTERS + 1}
         """,
         *(job_id, after),
@@ -42,13 +47,23 @@ async def page(
             DeadLetter(
                 **{name: row[name] for name in ("source", "reason", "op", "superseded")},
                 failed_at=format_instant(row["failed_at"]),
-                **cut_to({"payload": decode_exactly(row["payload"])}, LIST_CHARACTERS // 4),
+                **_shown(row["payload"]),
             )
             for row in rows[:PAGE_LETTERS]
         ],
         LIST_CHARACTERS * 3 // 4,
     )
     return letters, encode_cursor(rows[len(letters) - 1]["rank"]) if len(letters) < len(rows) else None
+
+
+def _shown(payload: str) -> dict[str, Any]:
+    """A payload that is too long or too deep for a reply is shown as text."""
+    try:
+        shown = {"payload": decode_exactly(payload)}
+        to_jsonable_python(shown)
+    except (RecursionError, ValueError):
+        shown = {"payload": payload}
+    return cut_to(shown, LIST_CHARACTERS // 4)
 
 
 async def ask_for_replay(connection: Connection, job_id: int) -> None:
@@ -71,11 +86,11 @@ async def replays(
         async with store.writing() as connection:
             letters = await connection.fetch(
                 f"""
-                SELECT op, payload, own, rank, source, superseded_in FROM (
+                SELECT rank, source, superseded_in, convert_to({chunk_sql("rank", "own")}, 'UTF8') AS entry FROM (
                     SELECT *, sum(octet_length(payload)) OVER (ORDER BY rank) - octet_length(payload) AS bytes_before
                     FROM spikeline.dead_letters WHERE job_id = $1 AND rank > $2 AND replay_wanted
                     ORDER BY rank LIMIT {REPLAY_LETTERS}
-                ) AS letters WHERE bytes_before < {REPLAY_BYTES} ORDER BY rank
+                ) AS letters WHERE bytes_before < {REPLAY_BYTES} GROUP BY rank, source, superseded_in ORDER BY rank
                 """,
                 *(job_id, after),
             )
@@ -86,7 +101,7 @@ async def replays(
             alike = list(group)
             live = [letter for letter in alike if letter["superseded_in"] is None]
             stretches = await Shaper(destination, shapes.get(source, Shape())).stretches(
-                [tuple(row) for row in live]
+                letter["entry"] for letter in live
             )
             yield Batch(
                 source,

@@ -1,7 +1,6 @@
 """One run of a sink: sets up, delivers, and starts again from the ledger after a failure."""
 
-from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import anyio
@@ -11,8 +10,7 @@ from spikeline.errors import SpikelineError
 from spikeline.runtime.run import Halt, Run
 from spikeline.secrets import explain
 from spikeline.sinks import dead_letters, ledger, partitions
-from spikeline.sinks.batch import Batch, Position, Reader
-from spikeline.sinks.destination import Destination
+from spikeline.sinks.batch import Reader
 from spikeline.sinks.options import SinkOptions
 from spikeline.sinks.pipeline import Pipeline
 from spikeline.sinks.records import Records
@@ -22,7 +20,6 @@ from spikeline.sinks.writing import TableChanged, Writer
 from spikeline.store.database import Store
 from spikeline.store.log import Superseded
 from spikeline.tasks import task_group
-from spikeline.timeline.profile import Shape
 from spikeline.writer.concurrency import Concurrency
 from spikeline.writer.retry import fibonacci_waits, is_retryable
 
@@ -112,29 +109,26 @@ class Delivery:
                 progress = await ledger.claim(connection, destination.ledger, self.run, progress, ledger_id)
         await self._records.recover(progress, table_id(config))
         self._concurrency.in_flight = 0
-        self._pipeline = Pipeline(
-            self.run,
-            Writer(self.target, destination),
-            self._records,
-            self._concurrency,
-            progress,
-            ledger_id,
-            cautious=cautious,
-        )
+        writer, position = Writer(self.target, destination), progress.position
         shapes = {stream.name: stream.profile.shape for stream in setup.streams}
         async with task_group() as tasks:
+            self._pipeline = pipeline = Pipeline(
+                tasks,
+                self.run,
+                writer,
+                self._records,
+                self._concurrency,
+                progress,
+                ledger_id,
+                cautious=cautious,
+            )
             if config.ttl:
-                tasks.start_soon(self._keep_partitions, self._pipeline, await self._upkeep(self._pipeline))
-            await self._pipeline.deliver(self._batches(destination, shapes, progress.position))
-
-    async def _batches(
-        self, destination: Destination, shapes: dict[str, Shape], position: Position
-    ) -> AsyncGenerator[Batch | None, None]:
-        replays = dead_letters.replays(self.store, self.run.job.id, destination, shapes, position)
-        for batches in (replays, self.reader.batches(destination, position)):
-            async with aclosing(batches):
-                async for batch in batches:
-                    yield batch
+                tasks.start_soon(self._keep_partitions, pipeline, await self._upkeep(pipeline))
+            async for batch in dead_letters.replays(
+                self.store, self.run.job.id, destination, shapes, position
+            ):
+                await pipeline.deliver(batch)
+            await self.reader.read(destination, position, pipeline.deliver)
 
     async def _keep_partitions(self, pipeline: Pipeline, up_to_date: bool) -> None:
         while True:

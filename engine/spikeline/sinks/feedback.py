@@ -8,7 +8,8 @@ import anyio
 from spikeline.errors import InvalidInput, SpikelineError
 from spikeline.postgres import Connection, TlsOptions, open_database
 from spikeline.secrets import Vault
-from spikeline.sinks.table import Table, locate, split_name
+from spikeline.sinks.table import Table, split_name
+from spikeline.sources.postgres import catalog
 
 PROBE_SECONDS = 8
 
@@ -64,9 +65,7 @@ async def _table_read(vault: Vault, config: dict[str, str], token: int) -> int |
         try:
             await connection.execute("BEGIN READ ONLY")
             if not await connection.fetchval("SELECT pg_try_advisory_xact_lock_shared($1)", token):
-                place = await locate(connection, config["table"])
-                oid: int | None = await connection.fetchval("SELECT to_regclass($1)::oid", place.sql)
-                return oid
+                return (await catalog.describe(connection, config["table"])).oid
         finally:
             connection.terminate()
     return None

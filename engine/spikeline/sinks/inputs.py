@@ -1,22 +1,27 @@
 """Reads a sink's inputs from the timeline, and cuts them into batches."""
 
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 import anyio
 
 from spikeline.labels import field_sql
 from spikeline.postgres import Connection
-from spikeline.postgres.sql import literal
-from spikeline.sinks.batch import Batch, Original, Position
+from spikeline.postgres.sql import literal, text_array
+from spikeline.sinks.batch import Batch, Deliver, Original, Position
 from spikeline.sinks.destination import Destination
 from spikeline.sinks.options import SinkOptions
-from spikeline.sinks.shaping import Shaper
+from spikeline.sinks.shaping import CHUNK_EVENTS, Shaper, chunk_sql
 from spikeline.store import buffers
 from spikeline.store.database import Store
+from spikeline.store.jobs import Job
+from spikeline.store.log import Superseded
 from spikeline.timeline import following
 from spikeline.timeline.following import Span
 from spikeline.timeline.profile import SEVERITY_NAME_SQL, TEXT_SQL, Stream
+from spikeline.writer.pipeline import pipe
 
 # Bounds the memory that a batch of tiny events takes.
 MAX_BATCH_EVENTS = 200_000
@@ -44,20 +49,39 @@ def own_values(stream: Stream, destination: Destination) -> dict[str, str]:
     } | {name: field_sql(name, as_json=True) for name in nested}
 
 
+class _Fetched(NamedTuple):
+    stream: Stream
+    span: Span
+    chunks: list[bytes]
+    position: Position
+
+
 @dataclass(frozen=True)
 class Inputs:
     """A `Reader` whose position holds the number of each source's last delivered event."""
 
     store: Store
-    job_id: int
+    sink: Job
     config: SinkOptions
     streams: list[Stream]
 
-    async def batches(
+    async def read(self, destination: Destination, position: Position, deliver: Deliver) -> None:
+        async def shape(fetched: _Fetched | None) -> None:
+            await deliver(fetched and await self._batch(destination, fetched))
+
+        await pipe(self._due(destination, position), shape)
+
+    async def release(self, connection: Connection, position: Position) -> None:
+        await buffers.release(
+            connection, self.sink.id, {int(source): seq for source, seq in position.items()}
+        )
+
+    async def _due(
         self, destination: Destination, position: Position
-    ) -> AsyncGenerator[Batch | None, None]:
+    ) -> AsyncGenerator[_Fetched | None, None]:
+        """Each span that is full or old enough, the oldest first."""
         async with self.store.writing() as connection:
-            followed = await following.positions(connection, self.job_id)
+            followed = await following.positions(connection, self.sink.id)
         streams = {stream.id: stream for stream in self.streams if stream.id in followed}
         read = {source_id: position.get(str(source_id), followed[source_id]) for source_id in streams}
         timeout = self.config.batch.timeout_secs
@@ -66,19 +90,15 @@ class Inputs:
             spans = [span for source_id, seq in read.items() if (span := await self._span(source_id, seq))]
             if due := [span for span in spans if span.full or span.age.total_seconds() >= timeout]:
                 span = max(due, key=lambda span: span.age)
-                read[span.source_id] = span.end
+                stream, read[span.source_id] = streams[span.source_id], span.end
                 position = position | {str(span.source_id): span.end}
-                yield await self._batch(destination, streams[span.source_id], span, position)
+                yield _Fetched(stream, span, await self._fetch(destination, stream, span), position)
                 continue
             yield None
-            with anyio.move_on_after(
-                min((timeout - span.age.total_seconds() for span in spans), default=None)
-            ):
+            waits = (timeout - span.age.total_seconds() for span in spans)
+            with anyio.move_on_after(min(waits, default=None)):
                 await anyio.sleep(GLANCE_SECONDS if spans else 0)
                 await self.store.heads.wait_past(seen)
-
-    async def release(self, connection: Connection, position: Position) -> None:
-        await buffers.release(connection, self.job_id, {int(source): seq for source, seq in position.items()})
 
     async def _span(self, source_id: int, after: int) -> Span | None:
         if self.store.heads[source_id] <= after:
@@ -91,52 +111,66 @@ class Inputs:
             span = await following.next_span(
                 connection, source_id, after, max_events=max_events, max_bytes=max_bytes
             )
-            skip = await buffers.next_skip(connection, self.job_id, source_id, after)
+            skip = await buffers.next_skip(connection, self.sink.id, source_id, after)
         if not span or not skip or skip.after >= span.end:
             return span
         if skip.after > after:
             return replace(span, end=skip.after, full=True)
         return replace(span, after=skip.end, end=skip.end, full=True)
 
-    async def _batch(self, destination: Destination, stream: Stream, span: Span, position: Position) -> Batch:
-        own = own_values(stream, destination)
+    async def _fetch(self, destination: Destination, stream: Stream, span: Span) -> list[bytes]:
         filled = {column.name for column in stream.profile.shape.columns if not destination.template}
-        wanted = _object(
-            (name, sql) for name, sql in own.items() if name in destination.types.keys() - filled
-        )
-        # A gap is a notice and no row. A table with no key holds a history, which a truncate does not undo.
-        notices = ["gap"] if destination.keys else ["gap", "truncate"]
+        wanted = destination.types.keys() - filled
+        own = _object((name, sql) for name, sql in own_values(stream, destination).items() if name in wanted)
         async with self.store.writing() as connection:
-            events = await connection.fetch(
-                f"SELECT op, payload, {wanted} FROM spikeline.events WHERE {span.condition} ORDER BY seq"
+            # What arrives after a pause or an update has been answered is not for this run.
+            revision = await connection.fetchval(
+                "SELECT revision FROM spikeline.jobs WHERE id = $1", self.sink.id
             )
-        span.check(len(events))
+            if revision != self.sink.revision:
+                raise Superseded(self.sink)
+            chunks = await connection.fetch(
+                f"""
+                SELECT count(*), convert_to({chunk_sql("seq", own)} FILTER (WHERE {_is_row(destination)}), 'UTF8')
+                FROM spikeline.events WHERE {span.condition} GROUP BY seq / {CHUNK_EVENTS} ORDER BY seq / {CHUNK_EVENTS}
+                """
+            )
+        span.check(sum(count for count, _ in chunks))
+        return [chunk for _, chunk in chunks if chunk]
+
+    async def _batch(self, destination: Destination, fetched: _Fetched) -> Batch:
+        stream, span, chunks, position = fetched
         shaper = Shaper(destination, stream.profile.shape)
-        stretches = await shaper.stretches([event for event in events if event[0] not in notices])
-
-        async def originals(indexes: list[int]) -> list[Original]:
-            async with self.store.writing() as connection:
-                numbers: range | list[int] = range(span.after + 1, span.end + 1)
-                if sum(stretch.rows.count for stretch in stretches) != len(numbers):
-                    numbers = await connection.fetchval(
-                        f"""
-                        SELECT array_agg(seq ORDER BY seq) FROM spikeline.events
-                        WHERE {span.condition} AND coalesce(op, '') <> ALL($1)
-                        """,
-                        notices,
-                    )
-                rows = await connection.fetch(
-                    f"""
-                    SELECT op, payload, {_object(own.items())} FROM spikeline.events
-                    WHERE {span.condition} AND seq IN (SELECT unnest($1::bigint[])) ORDER BY seq
-                    """,
-                    [numbers[index] for index in indexes],
-                )
-            return [Original(*row) for row in rows]
-
+        stretches = await shaper.stretches(chunks)
+        chunks.clear()
+        count = sum(stretch.rows.count for stretch in stretches)
+        originals = partial(self._originals, destination, stream, span, count)
         return Batch(stream.name, stretches, position, originals, shaper.unmapped)
 
+    async def _originals(
+        self, destination: Destination, stream: Stream, span: Span, count: int, indexes: list[int]
+    ) -> list[Original]:
+        events = f"spikeline.events WHERE {span.condition} AND {_is_row(destination)}"
+        async with self.store.writing() as connection:
+            numbers: Sequence[int] = range(span.after + 1, span.end + 1)
+            if count != len(numbers):
+                numbers = await connection.fetchval(f"SELECT array_agg(seq ORDER BY seq) FROM {events}")
+            rows = await connection.fetch(
+                f"""
+                SELECT op, payload, {_object(own_values(stream, destination).items())}
+                FROM {events} AND seq IN (SELECT unnest($1::bigint[])) ORDER BY seq
+                """,
+                [numbers[index] for index in indexes],
+            )
+        return [Original(*row) for row in rows]
 
-def _object(values: Iterable[tuple[str, str]]) -> str:
+
+def _is_row(destination: Destination) -> str:
+    # A gap is only a notice. A table with no key holds a history, which a truncate does not undo.
+    notices = ["gap"] if destination.keys else ["gap", "truncate"]
+    return f"coalesce(op, '') <> ALL({text_array(notices)})"
+
+
+def _object(values: Iterable[tuple[str, str]]) -> str | None:
     pairs = ", ".join(f"{literal(name)}, {sql}" for name, sql in values)
-    return f"json_build_object({pairs})" if pairs else "NULL"
+    return f"json_build_object({pairs})" if pairs else None

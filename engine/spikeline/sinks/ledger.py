@@ -1,5 +1,6 @@
 """A sink's position, kept in the target database so that it commits with the rows."""
 
+import json
 from typing import Any
 
 import asyncpg
@@ -8,6 +9,7 @@ import msgspec
 from spikeline.postgres import Connection
 from spikeline.postgres.sql import identifier
 from spikeline.runtime.run import Run
+from spikeline.store.jobs import Job
 from spikeline.store.log import Superseded
 
 LEDGER_TABLE = "spikeline_ledger"
@@ -36,7 +38,7 @@ def name_in(schema: str) -> str:
 def ddl(name: str) -> str:
     return (
         f"CREATE TABLE {name} (sink uuid PRIMARY KEY, name text NOT NULL, epoch bigint NOT NULL, "
-        "commits bigint NOT NULL, progress jsonb NOT NULL)"
+        "commits bigint NOT NULL, progress json NOT NULL)"
     )
 
 
@@ -49,8 +51,8 @@ async def exists(connection: Connection, schema: str) -> bool:
 async def is_usable(connection: Connection, name: str) -> bool:
     return bool(
         await connection.fetchval(
-            "SELECT bool_and(has_table_privilege($1, privilege)) FROM unnest('{SELECT,INSERT,UPDATE}'::text[]) AS privilege",
-            name,
+            "SELECT bool_and(has_table_privilege($1, privilege)) FROM unnest($2::text[]) AS privilege",
+            *(name, ["SELECT", "INSERT", "UPDATE"]),
         )
     )
 
@@ -100,5 +102,11 @@ async def advance(connection: Connection, name: str, run: Run, progress: Progres
         raise Superseded(run.job)
 
 
+async def forget(connection: Connection, schema: str, sink: Job) -> None:
+    if await exists(connection, schema):
+        await connection.execute(f"DELETE FROM {name_in(schema)} WHERE sink = $1", sink.uid)
+
+
 def _encode(progress: Progress) -> str:
-    return msgspec.json.encode(progress).decode()
+    # As ASCII, which a database of any encoding can hold.
+    return json.dumps(msgspec.to_builtins(progress))

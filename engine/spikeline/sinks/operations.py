@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import anyio
 import asyncpg
 
-from spikeline.errors import Conflict, InvalidInput, NotFound, Unavailable, suggest
+from spikeline.errors import Conflict, InvalidInput, NotFound, SpikelineError, Unavailable, suggest
 from spikeline.models import stored_form
 from spikeline.postgres.databases import Databases
 from spikeline.replies import page_of
@@ -15,7 +15,7 @@ from spikeline.runtime.health import first_report
 from spikeline.runtime.run import Run
 from spikeline.secrets import Vault, explain
 from spikeline.secrets.dsn import is_dsn
-from spikeline.sinks import dead_letters, partitions
+from spikeline.sinks import dead_letters, ledger, partitions
 from spikeline.sinks.delivery import Delivery
 from spikeline.sinks.destination import Destination
 from spikeline.sinks.inputs import Inputs
@@ -24,6 +24,7 @@ from spikeline.sinks.options import SinkOptions
 from spikeline.sinks.setup import Setup
 from spikeline.sinks.spellings import usual_spelling
 from spikeline.sinks.status import read_statuses
+from spikeline.sinks.table import locate
 from spikeline.sinks.target import Target, endpoint_from_environment
 from spikeline.sinks.trial import trial_reply, warnings_of
 from spikeline.store import buffers, jobs
@@ -35,6 +36,7 @@ from spikeline.writer.retry import is_retryable
 
 SETUP_SECONDS = 18
 REPLAY_SECONDS = 20
+TIDYING_SECONDS = 2
 _FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, OSError)
 
 
@@ -91,7 +93,7 @@ class Sinks:
     async def run(self, run: Run) -> None:
         config = SinkOptions.model_validate(run.job.spec["config"])
         setup = await self._setup(config)
-        inputs = Inputs(self.store, run.job.id, config, setup.streams)
+        inputs = Inputs(self.store, run.job, config, setup.streams)
         await Delivery(self.store, Target(self.databases, config), run, inputs, setup).keep_delivering()
 
     async def _checked(
@@ -212,6 +214,11 @@ class Sinks:
         status = await self._status(sink)
         async with jobs.editing(self.store) as connection:
             await jobs.remove(connection, sink.id)
+        config = SinkOptions.model_validate(sink.spec["config"])
+        # A row that is left behind in the ledger does no harm.
+        with anyio.move_on_after(TIDYING_SECONDS), suppress(SpikelineError, *_FAILURES):
+            async with Target(self.databases, config).transaction() as connection:
+                await ledger.forget(connection, (await locate(connection, config.table_name)).schema, sink)
         note = "Its table and the rows in it stay. Its dead letters are erased, and its backlog is not delivered."
         return SinkReply(sink=status.model_copy(update={"state": "deleted"}), notes=[note])
 

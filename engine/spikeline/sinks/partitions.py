@@ -8,7 +8,7 @@ from xxhash import xxh32_hexdigest
 
 from spikeline.errors import InvalidInput
 from spikeline.postgres import Connection
-from spikeline.postgres.sql import identifier, literal
+from spikeline.postgres.sql import identifier
 from spikeline.sinks.options import SinkOptions, split_ttl
 from spikeline.sinks.table import MAX_NAME_BYTES, Place, Table
 from spikeline.sinks.target import Target
@@ -100,7 +100,8 @@ async def _step(connection: Connection, table: Table, schedule: Schedule) -> boo
     )
     if column is None:
         await connection.execute(
-            f"SELECT drop_chunks({literal(table.place.sql)}, older_than => interval '{schedule.ttl.total_seconds()} s')"
+            "SELECT set_chunk_time_interval($1::oid, $2::interval), drop_chunks($1::oid, older_than => $3::interval)",
+            *(table.oid, schedule.width, schedule.ttl),
         )
         return False
     existing = await _partitions(connection, table)

@@ -1,14 +1,12 @@
 """Writes several batches at once, and commits them in order."""
 
 from collections import Counter
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any
 
 import anyio
 import asyncpg
-from anyio.abc import TaskStatus
+from anyio.abc import TaskGroup, TaskStatus
 
 from spikeline.postgres import Connection
 from spikeline.runtime.run import Run
@@ -18,7 +16,6 @@ from spikeline.sinks.ledger import Progress
 from spikeline.sinks.records import Records
 from spikeline.sinks.target import LOCK_SECONDS
 from spikeline.sinks.writing import Faults, Shortcut, Writer
-from spikeline.tasks import task_group
 from spikeline.writer.concurrency import Concurrency
 
 MAX_UNMAPPED_FIELDS = 50
@@ -26,6 +23,10 @@ MAX_UNMAPPED_NAME_CHARACTERS = 64
 OTHER_FIELDS = "(other fields)"
 # How often a batch that is ahead of its turn looks whether it is in the way.
 WATCH_SECONDS = 0.03
+
+_WAITERS_SQL = (
+    "SELECT count(*) FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY(pg_blocking_pids(pid))"
+)
 
 
 @dataclass
@@ -36,6 +37,7 @@ class Pipeline:
     that, rolls back, and is written again in its turn. So changes to one key always stay in order.
     """
 
+    tasks: TaskGroup
     run: Run
     writer: Writer
     records: Records
@@ -47,7 +49,12 @@ class Pipeline:
     cautious: bool = False
     """Whether to write one batch alone first, as after a failure."""
     _keys_are_apart: Shortcut = field(default_factory=Shortcut)
+    _last_done: anyio.Event = field(default_factory=anyio.Event)
+    _last_was_plain: bool = True
     _notes: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._last_done.set()
 
     def note(self, **detail: Any) -> None:
         """Adds to the sink's status, without calling it well before it has shown that."""
@@ -55,27 +62,21 @@ class Pipeline:
         if self.has_worked:
             self._report_ok()
 
-    async def deliver(self, batches: AsyncGenerator[Batch | None, None]) -> None:
-        turn = anyio.Event()
-        turn.set()
-        last_was_plain = True
-        async with task_group() as tasks, aclosing(batches):
-            async for batch in batches:
-                if batch is None:
-                    if turn.is_set():
-                        self._report_ok()
-                    continue
-                await self.concurrency.acquire()
-                plain = batch.replays is None and all(
-                    part.form.action == "insert" for part in batch.stretches
-                )
-                self._keys_are_apart.count_batch()
-                if not (plain and last_was_plain and self._may_write_ahead):
-                    await turn.wait()
-                last_was_plain, done = plain, anyio.Event()
-                # Connections are taken in the batches' order, so none waits for one that a later batch holds.
-                await tasks.start(self._deliver, batch, turn, done)
-                turn = done
+    async def deliver(self, batch: Batch | None) -> None:
+        """Starts on a batch as soon as it may be written."""
+        turn = self._last_done
+        if batch is None:
+            if turn.is_set():
+                self._report_ok()
+            return
+        await self.concurrency.acquire()
+        plain = batch.replays is None and all(part.form.action == "insert" for part in batch.stretches)
+        self._keys_are_apart.count_batch()
+        if not (plain and self._last_was_plain and self._may_write_ahead):
+            await turn.wait()
+        self._last_was_plain, self._last_done = plain, anyio.Event()
+        # Connections are taken in the batches' order, so none waits for one that a later batch holds.
+        await self.tasks.start(self._deliver, batch, turn, self._last_done)
 
     @property
     def _may_write_ahead(self) -> bool:
@@ -134,9 +135,7 @@ class Pipeline:
                 await turn.wait()
                 return True
             with anyio.fail_after(self.writer.target.config.request.timeout_secs):
-                if await connection.fetchval(
-                    "SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY(pg_blocking_pids(pid)))"
-                ):
+                if await connection.fetchval(_WAITERS_SQL):
                     return False
 
     def _report_ok(self) -> None:

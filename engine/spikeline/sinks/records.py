@@ -118,7 +118,8 @@ class Records:
                 """
                 UPDATE spikeline.dead_letters AS letter SET superseded_in = $2
                 FROM unnest($3::bigint[], $4::bigint[]) AS later(key_hash, rank)
-                WHERE job_id = $1 AND letter.key_hash = later.key_hash AND letter.rank < later.rank AND superseded_in IS NULL
+                WHERE job_id = $1 AND letter.key_hash = later.key_hash
+                  AND letter.rank < later.rank AND superseded_in IS NULL
                 """,
                 *(job_id, commit, list(changed), list(changed.values())),
             )

@@ -1,11 +1,10 @@
 """Makes a table's rows from events."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import chain, groupby, islice, repeat
-from operator import itemgetter, or_
-from typing import Any
+from itertools import groupby, islice, repeat
+from operator import attrgetter, or_
 
 import anyio.lowlevel
 import msgspec
@@ -18,11 +17,24 @@ from spikeline.timeline.profile import Shape
 from spikeline.writer.copy import Rows
 
 # Small enough to stay in the processor's cache, and to keep the event loop answering.
-CHUNK_EVENTS = 1024
+CHUNK_EVENTS = 256
+
+# No JSON holds this byte, so a chunk can be split without being parsed.
+_SEPARATOR = b"\x01"
 
 Fields = dict[str, Raw]
 
-_decode = msgspec.json.Decoder(list[Fields]).decode
+
+class Entry(msgspec.Struct, array_like=True, gc=False):
+    number: int
+    op: str | None
+    payload: Fields
+    own: Fields = {}
+
+
+_decode = msgspec.json.Decoder(list[Entry]).decode
+_OWN = attrgetter("own")
+_TOO_DEEP = "too deep"
 _NO_KEY = "The sink has no key to delete by. Give the table a primary key, or name keys."
 _SHARED = (
     "The source was truncated, and its rows cannot be told from those of the sink's other inputs. "
@@ -30,19 +42,27 @@ _SHARED = (
 )
 
 
+def chunk_sql(number: str, own: str | None) -> str:
+    """An aggregate that makes one value of many events, since the driver's cost is by the row."""
+    rest = f"|| coalesce(',' || {own}::text, '')" if own else ""
+    op = "coalesce('\"' || op || '\"', 'null')"
+    entry = f"concat('[', {number}, ',', {op}, ',', payload::text {rest}, ']')"
+    return f"string_agg({entry}, chr({ord(_SEPARATOR)}))"
+
+
 @dataclass
 class Shaper:
-    """Shapes one batch of one source. An event begins with the three parts of an `Original`."""
+    """Shapes one batch of one source."""
 
     destination: Destination
     shape: Shape
     unmapped: Counter[str] = field(default_factory=Counter)
 
-    async def stretches(self, events: Sequence[Sequence[Any]]) -> list[Stretch]:
-        """One row for each event, in order."""
+    async def stretches(self, chunks: Iterable[bytes]) -> list[Stretch]:
+        """One row for each event, in order. The chunks come from `chunk_sql`."""
         pieces: list[tuple[Form, list[bytes]]] = []
-        for start in range(0, len(events), CHUNK_EVENTS):
-            for form, rows in self._by_form(events[start : start + CHUNK_EVENTS]):
+        for chunk in chunks:
+            for form, rows in self._by_form(sorted(_entries(chunk), key=attrgetter("number"))):
                 if not pieces or pieces[-1][0] != form:
                     pieces.append((form, []))
                 pieces[-1][1].append(self._copy_text(form, rows))
@@ -50,54 +70,43 @@ class Shaper:
         joined = ((form, b"".join(texts)) for form, texts in pieces)
         return [Stretch(form, Rows(data, data.count(b"\n"))) for form, data in joined]
 
-    def _by_form(self, events: Sequence[Sequence[Any]]) -> Iterator[tuple[Form, list[Fields]]]:
-        try:
-            payloads = rows = _objects(events, 1)
-            if events[0][2] is not None:
-                own = self._own_fields(events)
-                rows = own if self.destination.template else list(map(or_, own, payloads))
-        except RecursionError:
-            if len(events) == 1:
-                yield Form("refuse", reason="The payload is nested too deeply."), [{}]
-            else:
-                yield from chain.from_iterable(self._by_form([event]) for event in events)
-            return
-        signatures = zip(map(itemgetter(0), events), map(tuple, payloads), strict=True)
-        forms: dict[object, tuple[Form, list[str]]] = {}
+    def _by_form(self, entries: list[Entry]) -> Iterator[tuple[Form, list[Fields]]]:
+        payloads = [entry.payload for entry in entries]
+        rows = self._with_own_values(entries, payloads) if any(map(_OWN, entries)) else payloads
+        signatures = zip([entry.op for entry in entries], map(tuple, payloads), strict=True)
+        known: dict[object, tuple[Form, list[str]]] = {}
         counted, start = [], 0
-        for signature, same in groupby(signatures):
-            if signature not in forms:
-                forms[signature] = (
-                    self._form(signature[0], rows[start]),
-                    self._unmapped(signature[1], rows[start]),
-                )
-            form, unmapped = forms[signature]
+        for (op, names), same in groupby(signatures):
+            if (op, names) not in known:
+                known[op, names] = self._form(op, rows[start]), self._unmapped(names, rows[start])
+            form, unmapped = known[op, names]
             count = len(list(same))
             for name in unmapped:
                 self.unmapped[name] += count
             counted.append((form, count))
             start += count
-        wider = self._widened({form for form, _ in forms.values()})
+        wider = self._widened({form for form, _ in known.values()})
         remaining = iter(rows)
-        for form, alike in groupby(counted, lambda pair: wider.get(pair[0], pair[0])):
-            yield form, list(islice(remaining, sum(count for _, count in alike)))
+        for shared, alike in groupby(counted, lambda pair: wider.get(pair[0]) or pair[0]):
+            yield shared, list(islice(remaining, sum(count for _, count in alike)))
 
-    def _own_fields(self, events: Sequence[Sequence[Any]]) -> list[Fields]:
-        own = _objects(events, 2)
-        # A table's column that an event leaves out keeps its value, whatever it is called.
-        if self.destination.template or not (taken := own[0].keys() & {c.name for c in self.shape.columns}):
+    def _with_own_values(self, entries: list[Entry], payloads: list[Fields]) -> list[Fields]:
+        own = [entry.own for entry in entries]
+        if self.destination.template:
             return own
-        return [{name: value for name, value in fields.items() if name not in taken} for fields in own]
+        # A table's column that an event leaves out keeps its value, whatever it is called.
+        if taken := own[0].keys() & {column.name for column in self.shape.columns}:
+            own = [{name: value for name, value in fields.items() if name not in taken} for fields in own]
+        return list(map(or_, own, payloads))
 
     def _form(self, op: str | None, row: Fields) -> Form:
         destination = self.destination
+        if op == _TOO_DEEP:
+            return Form("refuse", reason="The payload is nested too deeply.")
         if op == "truncate":
-            if not destination.shared:
-                return Form("truncate")
-            told_apart = "source" in destination.types and "source" not in {
-                c.name for c in self.shape.columns
-            }
-            return Form("truncate", ("source",)) if told_apart else Form("refuse", reason=_SHARED)
+            if "source" in destination.types.keys() - {column.name for column in self.shape.columns}:
+                return Form("truncate", ("source",))
+            return Form("refuse", reason=_SHARED) if destination.shared else Form("truncate")
         if op == "delete":
             if not destination.keys:
                 return Form("refuse", reason=_NO_KEY)
@@ -139,5 +148,10 @@ class Shaper:
         return b"\n".join(map(b"\t".join, zip(*columns, strict=True))) + b"\n"
 
 
-def _objects(events: Sequence[Sequence[Any]], part: int) -> list[Fields]:
-    return _decode(f"[{','.join(map(itemgetter(part), events))}]")
+def _entries(chunk: bytes) -> list[Entry]:
+    try:
+        return _decode(b"[" + chunk.replace(_SEPARATOR, b",") + b"]")
+    except RecursionError:
+        if _SEPARATOR in chunk:
+            return [entry for text in chunk.split(_SEPARATOR) for entry in _entries(text)]
+        return [Entry(int(chunk[1:].partition(b",")[0]), _TOO_DEEP, {})]

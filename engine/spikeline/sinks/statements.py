@@ -44,14 +44,16 @@ def one_by_one(destination: Destination, forms: Sequence[Form], *, catching: boo
     for number, form in enumerate(forms):
         values = [f"spikeline_fields[spikeline_at + {index}]" for index in range(form.width)]
         branches.append(f"WHEN {number} THEN {_single(destination, form, values)};")
+    # Only the detail of a bad value is kept. That of a constraint shows the stored row, secret columns and all.
     handler = f"""
         EXCEPTION WHEN OTHERS THEN
             IF left(SQLSTATE, 2) = ANY('{{{",".join(_NOT_THE_ROWS_FAULT)}}}')
                AND NOT (SQLSTATE = '{_NO_PRIVILEGE}' AND strpos(SQLERRM, '{_ROW_POLICY}') > 0) THEN RAISE; END IF;
             GET STACKED DIAGNOSTICS spikeline_detail = PG_EXCEPTION_DETAIL;
-            spikeline_faults := spikeline_faults || json_build_array(
-                spikeline_row - 1, left(SQLERRM, 2000) || coalesce(': ' || nullif(left(spikeline_detail, 2000), ''), '')
-            );
+            spikeline_faults := spikeline_faults || json_build_array(spikeline_row - 1, concat_ws(
+                ': ', left(SQLERRM, 2000),
+                CASE WHEN SQLSTATE LIKE '22%' THEN nullif(left(spikeline_detail, 2000), '') END
+            ));
     """
     block = f"""
         #variable_conflict use_column
@@ -134,8 +136,7 @@ def _statement(destination: Destination, form: Form, rows: str, two_steps: bool)
         values = ", ".join(f"{identifier(name)} = {_given(form, name)}" for name in changed)
         later = "true"
         if _rule(destination, form) == "newer":
-            timed = destination.time_column in form.columns
-            later = _later(destination, _given(form, destination.time_column)) if timed else "false"
+            later = _later(destination, _given(form, destination.time_column))
         update = f", updated AS (UPDATE {table} SET {values} FROM incoming WHERE {same_key} AND {later})"
     return f"""
         WITH incoming AS MATERIALIZED ({rows}){update}
@@ -149,7 +150,8 @@ def _matching(form: Form, names: Sequence[str]) -> str:
 
 
 def _changed(destination: Destination, form: Form) -> list[str]:
-    if _rule(destination, form) == "ignore":
+    rule = _rule(destination, form)
+    if rule == "ignore" or (rule == "newer" and destination.time_column not in form.columns):
         return []
     columns = destination.table.columns
     return [

@@ -47,7 +47,7 @@ async def read_statuses(
             buffer_discarded_events_total=row["dropped"],
             component_errors_total=row["errors"] + progress.rejected,
             component_discarded_events_total=row["dropped"] + progress.rejected,
-            component_received_events_total=progress.received + row["backlog"] + row["dropped"],
+            component_received_events_total=progress.received + row["dropped"],
             component_sent_events_total=progress.sent,
             component_sent_bytes_total=progress.sent_bytes,
         )

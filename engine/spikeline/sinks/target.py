@@ -17,6 +17,7 @@ from spikeline.sinks.options import SinkOptions
 LOCK_SECONDS = 1.0
 # A frozen process must not keep the ledger's row from the one that takes over.
 IDLE_SECONDS = 20
+SHORTEST_SETUP_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -35,12 +36,12 @@ class Target:
             timeout=None,
         )
 
-    async def begin(self, connection: Connection, lock_seconds: float = LOCK_SECONDS) -> None:
+    async def begin(self, connection: Connection, seconds: float, lock_seconds: float) -> None:
         # The server's own time-out ends a statement whose client has given up and gone.
         await connection.execute(
             f"""
             BEGIN ISOLATION LEVEL READ COMMITTED;
-            SET LOCAL statement_timeout = {max(1, round(self.config.request.timeout_secs * 1000))};
+            SET LOCAL statement_timeout = {max(1, round(seconds * 1000))};
             SET LOCAL lock_timeout = {round(lock_seconds * 1000)};
             SET LOCAL idle_in_transaction_session_timeout = {IDLE_SECONDS * 1000};
             SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO'; SET LOCAL jit = off
@@ -51,10 +52,11 @@ class Target:
     async def transaction(
         self, *, keep: bool = True, lock_seconds: float = LOCK_SECONDS
     ) -> AsyncIterator[Connection]:
-        """After a failure the pool closes the connection, which rolls back with no wait on the network."""
+        """For set-up and upkeep. After a failure the pool closes the connection, which rolls back."""
+        seconds = max(self.config.request.timeout_secs, SHORTEST_SETUP_SECONDS)
         async with self.connection() as connection:
-            with anyio.fail_after(self.config.request.timeout_secs):
-                await self.begin(connection, lock_seconds)
+            with anyio.fail_after(seconds):
+                await self.begin(connection, seconds, lock_seconds)
                 yield connection
                 await connection.execute("COMMIT" if keep else "ROLLBACK")
 

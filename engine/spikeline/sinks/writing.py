@@ -1,5 +1,6 @@
 """Writes a batch's rows in one transaction, by the quickest way that gives the right result."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -56,6 +57,13 @@ def is_rows_fault(error: asyncpg.PostgresError) -> bool:
     return statements.is_rows_fault(str(error.sqlstate), str(error))
 
 
+def _quarters(group: list[Stretch]) -> list[list[Stretch]]:
+    if len(group) == 1:
+        return [[piece] for piece in group[0].cut(math.ceil(group[0].rows.count / 4))]
+    size = math.ceil(len(group) / 4)
+    return [group[start : start + size] for start in range(0, len(group), size)]
+
+
 @dataclass
 class Writer:
     """Remembers from batch to batch which ways work."""
@@ -108,7 +116,7 @@ class Writer:
         return bool(self.keys_are_new), bool(self.keys_are_distinct)
 
     async def _begin(self, connection: Connection, lock_seconds: float = LOCK_SECONDS) -> None:
-        await self.target.begin(connection, lock_seconds)
+        await self.target.begin(connection, self.target.config.request.timeout_secs, lock_seconds)
         table = self.destination.table
         if await connection.fetchval(VERSION_SQL, table.place.sql) != table.version:
             await connection.execute("ROLLBACK")
@@ -187,21 +195,24 @@ class Writer:
         while pending:
             group = pending.pop()
             first, count = group[0], sum(stretch.rows.count for stretch in group)
-            if dense or first.rows.count <= FEW_ROWS or not self._suits_one_statement(first):
-                found = await self._one_by_one(connection, group, catching=True)
-                faults |= {done + index: reason for index, reason in found.items()}
-                # Where failures come thick, narrowing down costs more than the loop does.
-                dense = len(found) > max(1, count // 200)
-            else:
-                try:
+            try:
+                if dense or first.rows.count <= FEW_ROWS or not self._suits_one_statement(first):
+                    found = await self._one_by_one(connection, group, catching=True)
+                    faults |= {done + index: reason for index, reason in found.items()}
+                    # Where failures come thick, narrowing down costs more than the loop does.
+                    dense = len(found) > max(1, count // 200)
+                else:
                     await self._together(connection, first)
-                except asyncpg.PostgresError as error:
-                    if not is_rows_fault(error):
-                        raise
-                    await connection.execute("ROLLBACK TO slice")
-                    pending += [[piece] for piece in first.cut(-(-count // 4))][::-1]
+                await connection.execute("RELEASE slice; SAVEPOINT slice")
+            except asyncpg.PostgresError as error:
+                if not is_rows_fault(error):
+                    raise
+                await connection.execute("ROLLBACK TO slice")
+                if count > 1:
+                    pending += reversed(_quarters(group))
                     continue
-            await connection.execute("RELEASE slice; SAVEPOINT slice")
+                # The loop cannot catch everything, such as a character that the database's encoding lacks.
+                faults[done] = str(error.args[0])
             done += count
         await connection.execute("RELEASE slice; SET CONSTRAINTS ALL IMMEDIATE")
         return faults

@@ -17,14 +17,15 @@ class Concurrency:
     ewma_alpha: float = 0.4
     deviation_scale: float = 2.5
     in_flight: int = 0
-    _reached: bool = False
+    reached: bool = False
+    """Whether a write has had to wait since the last one ended."""
     _mean: float | None = None
     _variance: float = 0
     _released: Signal = field(default_factory=Signal)
 
     async def acquire(self) -> None:
         while self.in_flight >= self.limit:
-            self._reached = True
+            self.reached = True
             await self._released.next.wait()
         self.in_flight += 1
 
@@ -34,11 +35,11 @@ class Concurrency:
 
     def succeeded(self, seconds: float) -> None:
         mean = seconds if self._mean is None else self._mean
-        if self._reached and seconds <= mean:
+        if self.reached and seconds <= mean:
             self.limit = min(self.limit + 1, self.highest)
         elif self._variance and seconds > mean + self.deviation_scale * math.sqrt(self._variance):
             self.failed()
-        self._reached = False
+        self.reached = False
         step = self.ewma_alpha * (seconds - mean)
         self._mean = mean + step
         self._variance = (1 - self.ewma_alpha) * (self._variance + step * (seconds - mean))

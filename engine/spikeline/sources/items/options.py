@@ -22,4 +22,4 @@ class ItemOptions(SourceOptions):
     """The field with the event's type. An item without it takes `event_type`."""
 
     def shape(self) -> Shape:
-        return Shape(keys=[self.id_field] if self.id_field else [])
+        return Shape(keys=[self.id_field] if self.id_field else [], time_column=self.event_time_field)

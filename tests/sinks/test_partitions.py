@@ -1,0 +1,64 @@
+"""Tables with a TTL."""
+
+from datetime import timedelta
+
+import asyncpg
+import pytest
+
+from spikeline.times import now
+from tests.sinks.conftest import Rig
+from tests.support.agent import ToolFailed, eventually
+from tests.support.timescale import timescale_postgres
+
+PLACES = "SELECT payload ->> 'n', tableoid::regclass::text FROM t ORDER BY 1"
+COUNT = "SELECT count(*) FROM pg_inherits WHERE inhparent = 't'::regclass"
+
+
+def aged(n, hours, field="time"):
+    return {"n": n, field: (now() - timedelta(hours=hours)).isoformat()}
+
+
+async def test_rows_outside_the_partitions_are_kept_and_expired_partitions_go(rig):
+    await rig.create(ttl="36 hours", partition_key="at")
+    assert await rig.rows(COUNT) == [(1 + 36 + 1 + 4,)]
+    await rig.deliver(aged("a", 30, "at"), aged("b", -8, "at"), aged("c", 99, "at"))
+    places = dict(await rig.rows(PLACES))
+    assert places["a"].startswith("t_p2") and places["b"] == places["c"] == "t_default"
+
+    await rig.act("update", config={"partition_premake": 9})
+    places = dict(await rig.rows(PLACES))
+    assert places["b"].startswith("t_p2") and places.keys() == {"a", "b", "c"}
+
+    # A reader keeps upkeep from its lock, and neither of them holds up the other.
+    async with rig.warehouse.transaction():
+        await rig.rows("TABLE t")
+        await rig.act("update", config={"ttl": "24 hours"})
+        await rig.until(lambda sink: "lock" in sink.get("upkeep_error", ""))
+        await rig.deliver(aged("d", 23.9, "at"))
+    await eventually(lambda: rig.rows(PLACES), lambda rows: dict(rows).keys() == {"b", "d"})
+
+
+async def test_a_hypertable_needs_timescale(rig):
+    if await rig.rows("SELECT FROM pg_available_extensions WHERE name = 'timescaledb'"):
+        pytest.skip("This Postgres has TimescaleDB")
+    with pytest.raises(ToolFailed, match="needs TimescaleDB"):
+        await rig.create(hypertable="t")
+
+
+async def test_a_hypertable_has_the_width_and_the_ttl(rig):
+    with timescale_postgres() as server:
+        url = server.create_database()
+        rig = Rig(rig.agent, rig.source, url, await asyncpg.connect(url))
+        await rig.create(hypertable="t", ttl="336 hours", keys="n,time")
+        template = "INSERT INTO readings VALUES (time_bucket('1 s', $1), $2, $3, $4)"
+        await rig.create(name="readings", hypertable="readings", sql_template=template)
+        kept = aged("kept", 1)
+        await rig.deliver(aged("old", 300), kept, kept, {"n": "bad", "time": "never"})
+        assert await rig.rows(
+            "SELECT time_interval FROM timescaledb_information.dimensions WHERE hypertable_name = 't'"
+        ) == [(timedelta(hours=2),)]
+        assert await rig.rows("SELECT n FROM t ORDER BY n") == [("kept",), ("old",)]
+        assert (await rig.drained("readings"))["sent"] == 4
+        await rig.act("update", config={"ttl": "100 hours"})
+        assert await rig.rows("SELECT n FROM t") == [("kept",)]
+        rig.warehouse.terminate()
