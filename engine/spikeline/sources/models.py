@@ -61,6 +61,8 @@ class SourceStatus(Reply):
     retry_in_seconds: float | None = None
     poll: str | None = None
     config: dict[str, Any] | None = None
+    keys: list[str] | None = None
+    """The payload fields that identify a row or an item."""
     ingest_url: str | None = None
     token_command: str | None = None
     """What the user runs in a terminal to see the token that senders need."""

@@ -166,6 +166,7 @@ class Sources:
     async def _status(self, source: Job) -> SourceStatus:
         async with self.store.control() as connection:
             [status] = await read_statuses(connection, [source], in_full=True)
+        status.keys = Profile.model_validate(source.facts).shape.keys or None
         if isinstance(connector := self.connector_of(source), PushConnector):
             status.ingest_url = self.settings.url + connector.push_path()
             status.token_command = f"spikeline token {source.name}"

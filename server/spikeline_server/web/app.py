@@ -10,6 +10,7 @@ from starlette.routing import BaseRoute, Mount, Route, Router
 from starlette.types import ASGIApp
 
 from spikeline.engine import Engine
+from spikeline_server.console.routes import console_routes
 from spikeline_server.mcp_server import SpikelineServer
 from spikeline_server.web.api import api_routes
 from spikeline_server.web.guards import AdminOnly, SameSite
@@ -34,6 +35,7 @@ async def open_app(engine: Engine, *, lives_with_client: bool) -> AsyncIterator[
     self_guarded: list[BaseRoute] = [
         Route("/healthz", _alive),
         secret_link_route(engine),
+        *console_routes(engine),
     ]
     async with mcp.session_manager.run():
         routes = [*self_guarded, Mount("", AdminOnly(Router(for_admins), engine))]

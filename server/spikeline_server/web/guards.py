@@ -11,6 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from spikeline.engine import Engine
 from spikeline.errors import SpikelineError, Unauthorized
 from spikeline.settings import Settings
+from spikeline_server.console import passes
 from spikeline_server.web.responses import error_response, json_response
 
 
@@ -59,13 +60,19 @@ class AdminOnly:
         app = self._app
         try:
             given = bearer_token(Headers(scope=scope))
-            if not given or not is_token(given, await self._engine.admin_token()):
+            if not given or not await self._admits(given, scope["path"]):
                 raise Unauthorized(
                     "Send the admin token as `Authorization: Bearer`. `spikeline token` prints it."
                 )
         except SpikelineError as error:
             app = error_response(error)
         await app(scope, receive, send)
+
+    async def _admits(self, token: str, path: str) -> bool:
+        """A console's session stands in for the admin token, on the REST API alone."""
+        if is_token(token, await self._engine.admin_token()):
+            return True
+        return path.startswith("/api/") and await passes.is_good(self._engine, "api", token)
 
 
 def _is_address(name: str) -> bool:

@@ -1,0 +1,73 @@
+// Calls the REST API.
+
+const UNREACHABLE = "Spikeline does not answer, so what is shown may be out of date. Trying again…";
+const SIGNED_OUT = "This session has ended. Run `spikeline console`, or press Sign out and paste the admin token.";
+// A little longer than the server gives a call.
+const CALL_MILLISECONDS = 130_000;
+
+/** A failure that the banner across the page already tells of. */
+export class Disconnected extends Error {}
+
+let tell = () => {};
+
+/** The listener gets what is wrong with the connection after each call: "" if nothing is. */
+export function watchConnection(listener) {
+  tell = listener;
+}
+
+const credentials = () => (localStorage.pass ? { Authorization: `Bearer ${localStorage.pass}` } : {});
+
+export async function call(method, path, body) {
+  let response, reply;
+  try {
+    response = await fetch(`api/${path}`, {
+      method,
+      headers: { ...credentials(), ...(body && { "Content-Type": "application/json" }) },
+      body: body && JSON.stringify(body),
+      cache: "no-store",
+      signal: AbortSignal.timeout(CALL_MILLISECONDS),
+    });
+    reply = response.status === 404 && !isJson(response) ? { error: "No such name." } : await response.json();
+  } catch {
+    tell(UNREACHABLE);
+    throw new Disconnected("Spikeline did not answer. Check that it is running, then try again.");
+  }
+  // A source that refuses its own credentials is a 401 too.
+  if (response.status === 401 && reply.error.includes("spikeline token")) {
+    tell(SIGNED_OUT);
+    throw new Disconnected(SIGNED_OUT);
+  }
+  tell("");
+  if (!response.ok) throw new Error(reply.error);
+  return reply;
+}
+
+const isJson = (response) => response.headers.get("Content-Type") === "application/json";
+
+export const get = (path, cursor) => call("GET", cursor ? `${path}?${new URLSearchParams({ cursor })}` : path);
+export const post = (path, body) => call("POST", path, body);
+
+/** The path of one source, sink, trigger or secret. The console's own pages go by the same paths. */
+export const pathOf = (kind, name) => `${kind}s/${encodeURIComponent(name)}`;
+
+/** Follows `next_cursor` to the end, and gives the last reply with the whole list in it. */
+export async function allPages(list, read) {
+  const items = [];
+  let page;
+  do {
+    page = await read(page?.next_cursor);
+    items.push(...(page[list] ?? []));
+  } while (page.next_cursor);
+  return { ...page, [list]: items };
+}
+
+export const getAll = async (list, path = list) => (await allPages(list, (cursor) => get(path, cursor)))[list];
+
+export async function signOut() {
+  try {
+    await fetch("session", { method: "DELETE", headers: credentials() });
+  } finally {
+    delete localStorage.pass;
+    location.reload();
+  }
+}

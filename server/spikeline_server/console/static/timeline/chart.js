@@ -1,0 +1,110 @@
+// The timeline's chart, on which a window is chosen by dragging or by keys.
+
+import { h, patch } from "../dom.js";
+import { counted, span } from "../format.js";
+import { across, axis, lane, timeAt } from "./plot.js";
+
+const LEAST_DRAG_PIXELS = 4;
+const STEPS = { ArrowLeft: -1, ArrowRight: 1, PageUp: -10, PageDown: 10, Home: -Infinity, End: Infinity };
+const HELP = "Drag over a spike to investigate it. By keyboard: arrows move, Shift selects, Enter investigates.";
+
+const sum = (values) => values.reduce((total, value) => total + value, 0);
+
+/** `onChoose` gets the chosen window's start and end. */
+export function timelineChart(onChoose) {
+  let series, marked;
+  // Times and not indexes, since the series slides under them.
+  let cursor, anchor, pressedAt;
+  const readout = h("span.readout");
+  const plot = h("div.plot", { tabindex: 0, role: "slider", "aria-label": "Events and errors over time", "aria-description": HELP });
+
+  const clamped = (index) => Math.min(Math.max(index, 0), series.errors.length - 1);
+  const indexOf = (time) => clamped(Math.floor((time - series.start) / series.width));
+
+  /** The buckets that are chosen or pointed at, with the last left out. */
+  function chosen() {
+    const ends = [anchor ?? cursor, cursor].map(indexOf);
+    return [Math.min(...ends), Math.max(...ends) + 1];
+  }
+
+  function draw() {
+    if (!series) return;
+    const [from, to] = cursor === undefined ? [0, series.errors.length] : chosen();
+    const period = [timeAt(series, from), timeAt(series, to)];
+    const [events, errors] = [series.totals, series.errors].map((values) => sum(values.slice(from, to)));
+    readout.textContent = plot.ariaValueText = `${span(...period)}: ${counted(events, "event")}, ${counted(errors, "error")}`;
+    Object.assign(plot, { ariaValueNow: from, ariaValueMax: series.errors.length - 1 });
+    patch(
+      plot,
+      marked && h("div.spike-band", { style: across(series, ...marked) }),
+      lane("events", series.totals),
+      lane("errors", series.errors),
+      cursor !== undefined && h(anchor === undefined ? "div.cursor" : "div.selection", { style: across(series, ...period) }),
+      axis(series, plot.clientWidth / 110),
+    );
+  }
+
+  function choose() {
+    const period = chosen().map((index) => timeAt(series, index));
+    anchor = undefined;
+    onChoose(...period);
+  }
+
+  function point({ clientX }) {
+    const { left, width } = plot.getBoundingClientRect();
+    cursor = timeAt(series, clamped(Math.floor(((clientX - left) / width) * series.errors.length)));
+  }
+
+  function leave() {
+    cursor = anchor = pressedAt = undefined;
+  }
+
+  function onKey(event) {
+    if (event.altKey || event.ctrlKey || event.metaKey) return;
+    if (event.key in STEPS) {
+      cursor ??= timeAt(series, series.errors.indexOf(Math.max(...series.errors)));
+      anchor = event.shiftKey ? (anchor ?? cursor) : undefined;
+      cursor = timeAt(series, clamped(indexOf(cursor) + STEPS[event.key]));
+    } else if (event.key === "Enter" && cursor !== undefined) choose();
+    else if (event.key === "Escape") leave();
+    else return;
+    event.preventDefault();
+  }
+
+  const handlers = {
+    pointerdown(event) {
+      if (event.button) return;
+      point(event);
+      [anchor, pressedAt] = [cursor, event.clientX];
+      plot.setPointerCapture(event.pointerId);
+    },
+    pointermove: point,
+    pointerup(event) {
+      if (Math.abs(event.clientX - pressedAt) >= LEAST_DRAG_PIXELS) choose();
+      leave();
+    },
+    pointerleave: leave,
+    blur: leave,
+    keydown: onKey,
+  };
+  for (const [name, handle] of Object.entries(handlers)) {
+    plot.addEventListener(name, (event) => {
+      if (series) handle(event);
+      draw();
+    });
+  }
+
+  const legend = h("span.row", h("span.swatch.of-events", "Events"), h("span.swatch.of-errors", "Errors"), readout);
+  return {
+    element: h("div.chart", h("div.row.spread", legend, h("small", HELP)), plot),
+    show(counts) {
+      // The bars hold still under a drag.
+      if (pressedAt === undefined) series = counts;
+      draw();
+    },
+    mark(period) {
+      marked = period;
+      draw();
+    },
+  };
+}
