@@ -366,3 +366,40 @@ async def test_the_prompts_walk_through_the_tools(agent):
 def test_the_request_and_reply_models_do_not_load_numpy():
     code = "import sys, spikeline.analysis.investigation; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+async def test_any_small_timeline_gets_an_answer_with_exact_counts(agent):
+    for seed in range(12):
+        rng = random.Random(seed)
+        span, burst = rng.choice([0.2, 3, 20, 60, 3000]), rng.random()
+        names = [f"case{seed}-{number}" for number in range(rng.randint(1, 2))]
+        stored = []
+        for name in names:
+            failing, counted = rng.choice([0, 0.05, 0.5, 1]), rng.random() < 0.3
+            times = [rng.random() for _ in range(rng.choice([0, 1, 5, 300]))]
+            times += [burst + rng.random() / 20 for _ in range(rng.choice([0, 1, 60]))]
+            events = []
+            for time in times:
+                failed = rng.random() < (0.9 if 0 <= time - burst < 0.05 else failing)
+                total = rng.choice([0, 1, 500])
+                one = event(
+                    at(time * span),
+                    rng.choice(["a", "b", name]),
+                    Severity.ERROR if failed else Severity.INFO,
+                    rng.choice([None, "", "boom 1"]),
+                    region=rng.choice(["eu", None, 1.5, {"a": [1]}]),
+                    source=rng.choice([True, [], 10**30]),
+                )
+                events.append(one._replace(total=total, errors=total * failed) if counted else one)
+            await add(
+                agent, name, events, rng.choice([[], [TENANT], [{"name": "region"}, {"name": "source"}]])
+            )
+            stored += events
+        by_hand = {"spike_start": stamp(burst * span), "spike_end": stamp((burst + rng.random()) * span)}
+        for window in (HOUR, {"since": "50y"}, by_hand):
+            if spike := (await agent.investigate_spike(sources=names, **window))["spike"]:
+                onset, end = (datetime.fromisoformat(spike[edge]) for edge in ("onset", "end"))
+                inside = [e for e in stored if onset <= e.time < end and e.severity == Severity.ERROR]
+                assert spike["errors"] == sum(1 if e.errors is None else e.errors for e in inside), seed
+        for name in names:
+            await agent.manage_source(action="delete", name=name, purge=True)

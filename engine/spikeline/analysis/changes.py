@@ -70,8 +70,12 @@ async def feed_events(connection: Connection, sources: Sequence[Source], period:
     for source in sources:
         own = records[source.stream.id]
         errors = sum(record["severity"] >= Severity.ERROR for record in own)
-        if source.role == "alerts" or (len(own) <= MOST_FEED_EVENTS and errors <= MOST_FEED_ERRORS):
+        if source.role == "alerts":
             changes += [Change(source, record, decode_exactly(record["payload"])) for record in own]
+        elif len(own) <= MOST_FEED_EVENTS and errors <= MOST_FEED_ERRORS:
+            changes += _with_diffs(
+                source, own, await _earlier_versions(connection, source.stream, own, period), 1
+            )
     return changes
 
 

@@ -13,13 +13,18 @@ EVIDENCE = 6.0
 FEWEST_EXCESS_ERRORS = 6
 # Even a calm rate wanders by about this share, so no amount of traffic makes a slight rise a spike.
 WANDER = 0.05
+TYPICAL_SPREAD = 0.08
+TYPICAL_BUCKETS = 24
 FLANK_BUCKETS = 60
 ENOUGH_BUCKETS_BEFORE = 10
 # The best run of each of these spans is judged, so that a daily swell cannot hide a short spike.
 LENGTH_CLASSES = (1, 3, 9, 33, 10**9)
 # The log odds that a ramp needs over a step, and a wider run over a narrower one.
 SHAPE_EVIDENCE = 3.0
+# The log odds of calm that part one rise from the next.
 CALM_EVIDENCE = 12.0
+# A rise that still goes on comes before one that is up to this many times as strong, and over.
+ONGOING_WEIGHT = 2
 
 
 @dataclass(frozen=True)
@@ -92,10 +97,20 @@ def judge(counts: Counts, start: int, end: int, *, clumping: float = 1) -> Rise:
     if not noise.buckets:
         return Rise(start, end, errors, errors, 0, noise)
     expected = counts.rate(noise.baseline) * float(counts.exposure[run].sum())
-    odds = min(_surprise(counts, run, noise), float(gain(errors, max(expected, 1e-9))) / clumping)
-    # A spread that was measured on few buckets may be far too low, as in Student's t.
-    freedom = noise.buckets + 2
-    return Rise(start, end, errors, expected, freedom / 2 * log1p(2 * odds / freedom), noise)
+    poisson = float(gain(errors, max(expected, 1e-9))) / clumping
+
+    def score(spread: float, freedom: int) -> float:
+        # A spread that was measured on few buckets may be far too low, as in Student's t.
+        odds = min(_surprise(counts, run, replace(noise, spread=spread)), poisson)
+        return freedom / 2 * log1p(2 * odds / freedom)
+
+    # That is too timid about a steep rise after a short baseline, so it is also judged by a typical spread.
+    borrowed = max(TYPICAL_BUCKETS - noise.buckets, 0)
+    blended = (noise.spread * noise.buckets + TYPICAL_SPREAD * borrowed) / (noise.buckets + borrowed)
+    best = max(
+        score(noise.spread, noise.buckets + 2), score(max(blended, noise.spread), noise.buckets + borrowed)
+    )
+    return Rise(start, end, errors, expected, best, noise)
 
 
 def with_edges(counts: Counts, rise: Rise) -> Rise:
@@ -152,12 +167,15 @@ def best_runs(counts: Counts, first: int) -> list[tuple[int, int]]:
     # A run that is mostly history must still be high in the part that was asked about.
     asked = sums[:, ends] - sums[:, np.maximum(starts, first)]
     odds *= 2 * asked[0] * inside[1] >= inside[0] * asked[1]
-    runs = {}
+    runs: dict[tuple[int, int], float] = {}
     classes = np.digitize(lengths, LENGTH_CLASSES)
-    for length_class in np.unique(classes):
-        row, column = np.unravel_index(np.argmax(odds * (classes == length_class)), odds.shape)
+    for among in [*(classes == length_class for length_class in np.unique(classes)), ends == buckets]:
+        row, column = np.unravel_index(np.argmax(odds * among), odds.shape)
         if odds[row, column] > EVIDENCE:
             runs[_trimmed(sums, int(starts[row, column]), int(ends[0, column]), first)] = odds[row, column]
+    for start, end in runs:
+        if end == buckets and all(other_end <= start or other_end == end for _, other_end in runs):
+            runs[start, end] *= ONGOING_WEIGHT
     return sorted(runs, key=lambda run: -runs[run])
 
 

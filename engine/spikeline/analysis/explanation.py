@@ -20,16 +20,20 @@ from spikeline.analysis.suspects import rank_changes
 from spikeline.postgres import Connection
 from spikeline.replies import that_fit
 from spikeline.timeline.events import Event
+from spikeline.timeline.groups import MINUTE
 from spikeline.timeline.selection import Selection
 from spikeline.times import format_instant
 
 CHANGES_LOOKBACK = timedelta(hours=1)
+# A spike that lasts up to the newest event is ongoing, if that event is no older than this.
+INGEST_LAG = timedelta(minutes=5)
 MOST_AFFECTED = 20
 
 # Each list's room in the reply, in characters.
-AFFECTED_ROOM = 2_400
+AFFECTED_ROOM = 3_000
 CAUSES_ROOM = 1_600
 CHANGES_ROOM = 1_200
+SOURCES_ROOM = 2_000
 
 
 async def explain(
@@ -80,14 +84,16 @@ def _spike(episode: Episode, during: Census, asked_at: datetime) -> Spike:
         expected = expected_errors(episode, {name: sums.total for name, sums in during.sources.items()})
     if episode.local_excess:
         expected = max(min(expected, errors - episode.local_excess), 0)
+    later = panel.whole.events[panel.grid.indices(episode.spike)[1] :]
+    unseen = not later.any() and not panel.whole.errors_only
     return Spike(
         onset=format_instant(episode.spike.since),
         end=format_instant(episode.spike.until),
-        ongoing=asked_at - episode.spike.until < min(panel.grid.width, timedelta(minutes=5)),
+        ongoing=asked_at - episode.spike.until < (INGEST_LAG if unseen else MINUTE),
         errors=errors,
         expected=rounded(expected),
         total=None if any(pool.errors_only for pool in panel.pools) else during.whole.total,
-        sources=[stream.name for stream in panel.selection.streams],
+        sources=that_fit([stream.name for stream in panel.selection.streams], SOURCES_ROOM),
     )
 
 
@@ -114,7 +120,7 @@ async def _affected(
             expected=rounded(entity.expected),
             rows=that_fit(
                 [shown_row(row, telling) for rows in found for row in rows.get(entity.key, [])[:each]],
-                AFFECTED_ROOM // min(len(worst) + 1, 6),
+                AFFECTED_ROOM // (len(worst) + 1),
             ),
         )
         for entity in worst

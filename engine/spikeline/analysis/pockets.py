@@ -1,9 +1,10 @@
-"""Looks for a rise within one entity, label value or pair of values, which may hardly move the whole."""
+"""Looks for a rise within one entity, or a few label values, which may hardly move the whole."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from itertools import combinations, product
+from itertools import combinations
+from math import prod
 
 import anyio.to_thread
 import asyncpg
@@ -24,7 +25,7 @@ from spikeline.timeline.selection import union
 MOST_ERRORS_FOR_LABELS = 30_000
 MOST_ERRORS = 1_000_000
 MOST_LABELS = 6
-MOST_PAIRS = 100
+MOST_COMBINATIONS = 500
 MOST_VALUES = 2_500
 MOST_SCREENED = 12
 SUSPECT_LIFT = 2
@@ -45,8 +46,8 @@ class Pocket:
 @dataclass(frozen=True)
 class _Suspect:
     segment: dict[str, str]
-    rise: Rise
     looks: int
+    rise: Rise
     clumping: float
 
 
@@ -100,8 +101,8 @@ def _screen(rows: list[asyncpg.Record], names: list[str], pool: View, first: int
     times, *cells, errors = zip(*rows, strict=True)
     index_of = {time: grid.index(time) for time in set(times)}
     buckets = np.array([index_of[time] for time in times])
-    labelled: list[dict[str, str]] = []
-    tables, looks = [], 0
+    labelled: list[tuple[dict[str, str], int]] = []
+    tables = []
     for segments, codes in _partitions(dict(zip(names, map(Column.of, cells), strict=True))):
         sums = np.bincount(codes, errors, len(segments)) * [bool(segment) for segment in segments]
         kept = np.argsort(-sums, kind="stable")[: min((sums >= FEWEST_EXCESS_ERRORS).sum(), MOST_VALUES)]
@@ -109,8 +110,8 @@ def _screen(rows: list[asyncpg.Record], names: list[str], pool: View, first: int
         row_of[kept] = np.arange(len(kept))
         table = np.bincount(row_of[codes] * grid.buckets + buckets, errors, (len(kept) + 1) * grid.buckets)
         tables.append(table.reshape(-1, grid.buckets)[:-1])
-        labelled += [segments[code] for code in kept]
-        looks += len(segments)
+        # Combinations overlap, so each way of splitting counts as a few looks for each of its parts.
+        labelled += [(segments[code], 2 * len(segments) * len(segments[code])) for code in kept]
     if not labelled:
         return []
     table = np.concatenate(tables, dtype=np.float64)
@@ -124,21 +125,22 @@ def _screen(rows: list[asyncpg.Record], names: list[str], pool: View, first: int
         rises = [judge(counts, *run, clumping=clumping) for run in best_runs(counts, first)]
         steep = [rise for rise in rises if rise.errors >= SUSPECT_LIFT * rise.expected and rise.score > least]
         if steep:
-            suspects.append(_Suspect(labelled[row], max(steep, key=lambda rise: rise.score), looks, clumping))
+            suspects.append(_Suspect(*labelled[row], max(steep, key=lambda rise: rise.score), clumping))
     return sorted(suspects, key=lambda suspect: -suspect.rise.score)
 
 
 def _partitions(columns: dict[str, Column]) -> Iterator[tuple[list[dict[str, str]], Ints]]:
     """Each way to split the rows, as its segments and each row's. A missing value makes an empty segment."""
     varied = {name: column for name, column in columns.items() if len(column.values) > 1}
-    for name, column in varied.items():
-        yield [{} if value is None else {name: value} for value in column.values], column.codes
-    few = [(name, column) for name, column in varied.items() if name != "key"]
-    for (name, column), (other_name, other) in combinations(few, 2):
-        if len(column.values) * len(other.values) <= MOST_PAIRS:
-            pairs = product(column.values, other.values)
-            segments = [{} if a is None or b is None else {name: a, other_name: b} for a, b in pairs]
-            yield segments, column.codes * len(other.values) + other.codes
+    labels = [name for name in varied if name != "key"]
+    for names in [*combinations(varied, 1), *combinations(labels, 2), *combinations(labels, 3)]:
+        sizes = [len(varied[name].values) for name in names]
+        if len(names) == 1 or prod(sizes) <= MOST_COMBINATIONS:
+            places = np.ravel_multi_index([varied[name].codes for name in names], sizes)
+            _, rows, codes = np.unique(places, return_index=True, return_inverse=True)
+            values = ([varied[name].values[code] for code in varied[name].codes[rows]] for name in names)
+            cells = zip(*values, strict=True)
+            yield [{} if None in own else dict(zip(names, own, strict=True)) for own in cells], codes
 
 
 def _clumping(table: Floats, usual: Floats) -> float:

@@ -19,6 +19,7 @@ from spikeline.analysis.roles import Source
 from spikeline.analysis.symptoms import is_symptom
 from spikeline.postgres import Connection
 from spikeline.postgres.sql import timestamp
+from spikeline.store.log import MAX_KEY_CHARACTERS
 from spikeline.timeline.hints import OWN_NAMES
 from spikeline.timeline.profile import ERRORS_SQL, HAS_ERRORS_SQL, TOTAL_SQL, within
 from spikeline.timeline.selection import all_of, union
@@ -26,6 +27,7 @@ from spikeline.timeline.selection import all_of, union
 MOST_UNSAMPLED_EVENTS = 40_000
 SAMPLE_EVENTS = 20_000
 SAMPLE_BYTES = 16_000_000
+LEAST_ROOM = 25
 MOST_FIELDS = 60
 DEEPEST_FIELD = 4
 LONGEST_VALUE = 200
@@ -58,17 +60,21 @@ class Sample:
 
 
 async def take_sample(connection: Connection, episode: Episode, now: Census, before: Census) -> Sample:
-    """Errors and other events of each source and period get equal room, so the rare ones are all kept."""
+    """Errors and other events of each source and period have room of their own, so the rare ones are all kept."""
     panel, spike = episode.panel, episode.spike
     streams = panel.selection.streams
     affordable = SAMPLE_BYTES / max(panel.sources[stream.name].event_bytes + 1 for stream in streams)
     complete = now.whole.events + before.whole.events <= min(MOST_UNSAMPLED_EVENTS, affordable)
-    room = min(SAMPLE_EVENTS, affordable) / 4 / len(streams)
+    # Half of the room is shared equally, and half by size.
+    shares = {name: 1 / len(streams) + sums.events / now.whole.events for name, sums in now.sources.items()}
+    rooms = {
+        name: max(min(SAMPLE_EVENTS, affordable) * share / 8, LEAST_ROOM) for name, share in shares.items()
+    }
     width = _bucket_width(episode)
     bucket = f"floor(date_part('epoch', time - {timestamp(spike.since)}) / {width.total_seconds()})::int"
     rows = {}
     for stream in streams:
-        scans = []
+        scans, room = [], rooms[stream.name]
         errors_only = panel.days[0][stream.name].errors_only
         for census in (census for census in (now, before) if census.period):
             assert census.period
@@ -91,7 +97,7 @@ async def take_sample(connection: Connection, episode: Episode, now: Census, bef
         since, until = ((edge - spike.since) / width for edge in census.period or (spike.since,) * 2)
         return range(floor(since + 1e-6), ceil(until - 1e-6))
 
-    has_every_error = complete or all(sums.errors <= room for sums in now.sources.values())
+    has_every_error = complete or all(sums.errors <= rooms[name] for name, sums in now.sources.items())
     return Sample(rows, buckets(now), buckets(before), width, complete, has_every_error)
 
 
@@ -146,7 +152,8 @@ def _columns(source: Source, rows: list[asyncpg.Record]) -> tuple[dict[str, Cell
             continue
         cells = fields.get(field or "", [None] * len(rows))
         values = {cell: label.value(_as_text(cell)) for cell in set(cells)}
-        declared[label.name] = list(map(values.__getitem__, cells))
+        values = {cell: value for cell, value in values.items() if len(value or "") <= MAX_KEY_CHARACTERS}
+        declared[label.name] = list(map(values.get, cells))
     taken = source.bookkeeping | {label.read_field for label in stream.profile.labels}
     others: dict[str, Cells] = {"type": [row["type"] for row in rows]} if "type" not in stream.labels else {}
     for name, cells in fields.items():

@@ -15,6 +15,7 @@ from spikeline.times import format_instant
 
 MOST_POINTS = 64
 MOST_SEGMENTS_NAMED = 3
+LONGEST_CALL = 2_000
 TRAFFIC_SURGE = 1.5
 _BARS = "▁▂▃▄▅▆▇█"
 
@@ -183,7 +184,8 @@ def _call(selection: Selection, period: Period, **more: Any) -> str:
 
 def _line(**arguments: Any) -> str:
     given = {name: value for name, value in arguments.items() if value}
-    return f"query_timeline {json.dumps(given, ensure_ascii=False, separators=(',', ':'))}"
+    line = f"query_timeline {json.dumps(given, ensure_ascii=False, separators=(',', ':'))}"
+    return line if len(line) <= LONGEST_CALL else "(One call is too long to show.)"
 
 
 def _bars(chart: Chart) -> str:
