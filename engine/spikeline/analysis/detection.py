@@ -12,7 +12,7 @@ from spikeline.analysis.causes.cube import Floats, Ints, Mask
 EVIDENCE = 6.0
 FEWEST_EXCESS_ERRORS = 6
 # Even a calm rate wanders by about this share, so no amount of traffic makes a slight rise a spike.
-WANDER = 0.05
+WANDER = 0.09
 TYPICAL_SPREAD = 0.08
 TYPICAL_BUCKETS = 24
 FLANK_BUCKETS = 60
@@ -32,6 +32,7 @@ class Counts:
     errors: Floats
     exposure: Floats
     """What errors are in proportion to: traffic, or else time. 0 where nothing is known."""
+    wander: float = WANDER
 
     def rate(self, buckets: Mask | slice) -> float:
         """Never 0: half an error is added."""
@@ -121,7 +122,7 @@ def with_edges(counts: Counts, rise: Rise) -> Rise:
 
 def _reshaped(counts: Counts, rise: Rise) -> Rise:
     usual = counts.rate(rise.noise.baseline) * counts.exposure + 1e-9
-    size = 1 / (rise.noise.spread + WANDER**2)
+    size = 1 / (rise.noise.spread + (WANDER / 2) ** 2)
     lift = rise.errors / rise.expected
     plain = _likelihood(counts.errors, usual, size)
     high, shoulder = (_likelihood(counts.errors, usual * level, size) - plain for level in (lift, sqrt(lift)))
@@ -205,7 +206,7 @@ def _noise(counts: Counts, start: int, end: int) -> Noise:
         rest = (index < other_start) | (index >= other_end)
         calm = _measured(counts, before & rest, after & rest)
         other = slice(other_start, other_end)
-        if 2 * calm.buckets > noise.buckets and _surprise(flanks, other, calm) > 4 * EVIDENCE:
+        if 2 * calm.buckets > noise.buckets and _surprise(flanks, other, calm) > 6 * EVIDENCE:
             return calm
     return noise
 
@@ -217,7 +218,9 @@ def _measured(counts: Counts, before: Mask, after: Mask) -> Noise:
         return Noise(baseline, 0, 0, 1)
     usual = np.concatenate([counts.rate(side) * counts.exposure[side] for side in sides])
     residuals = (np.concatenate([counts.errors[side] for side in sides]) - usual) / np.sqrt(usual)
-    surplus = max(float(residuals @ residuals) - (len(usual) - len(sides)), 1e-9)
+    # Where errors are rare, two in one bucket are chance, and no sign of wide swings.
+    chance = len(usual) - len(sides) + sqrt(np.minimum(1 / usual, len(usual)).sum())
+    surplus = max(float(residuals @ residuals) - chance, 1e-9)
     carried = min(max(float(residuals[1:] @ residuals[:-1]) / surplus, 0), 0.9)
     return Noise(baseline, len(usual), surplus / float(usual.sum()), (1 + carried) / (1 - carried))
 
@@ -226,11 +229,14 @@ def _surprise(counts: Counts, run: slice, noise: Noise) -> float:
     errors, expected = counts.errors[run].sum(), counts.rate(noise.baseline) * counts.exposure[run].sum()
     if errors <= expected or not expected or not noise.baseline.any():
         return 0
-    variance = WANDER**2 + 1 / (counts.errors[noise.baseline].sum() + 0.5)
+    swing = counts.wander**2
     for exposure in (counts.exposure[run], counts.exposure[noise.baseline]):
-        variance += noise.spread * min(1, noise.memory * (exposure @ exposure) / exposure.sum() ** 2)
-    size = 1 / variance
-    return max(0, float(_likelihood(errors, errors, size) - _likelihood(errors, expected, size)))
+        swing += noise.spread * min(1, noise.memory * (exposure @ exposure) / exposure.sum() ** 2)
+    size = 1 / (swing + 1 / (counts.errors[noise.baseline].sum() + 0.5))
+    odds = float(_likelihood(errors, errors, size) - _likelihood(errors, expected, size))
+    # Swings that multiply have a longer tail than the negative binomial's.
+    log_variance = log1p(swing)
+    return max(0, min(odds, (log(errors / expected) + log_variance / 2) ** 2 / (2 * log_variance)))
 
 
 def _likelihood(errors: Floats, mean: Floats, size: float) -> Floats:

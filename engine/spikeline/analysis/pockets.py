@@ -102,19 +102,19 @@ def _screen(rows: list[asyncpg.Record], names: list[str], pool: View, first: int
     index_of = {time: grid.index(time) for time in set(times)}
     buckets = np.array([index_of[time] for time in times])
     labelled: list[tuple[dict[str, str], int]] = []
-    tables = []
+    tables: list[Floats] = []
     for segments, codes in _partitions(dict(zip(names, map(Column.of, cells), strict=True))):
         sums = np.bincount(codes, errors, len(segments)) * [bool(segment) for segment in segments]
         kept = np.argsort(-sums, kind="stable")[: min((sums >= FEWEST_EXCESS_ERRORS).sum(), MOST_VALUES)]
         row_of = np.full(len(sums), len(kept))
         row_of[kept] = np.arange(len(kept))
-        table = np.bincount(row_of[codes] * grid.buckets + buckets, errors, (len(kept) + 1) * grid.buckets)
-        tables.append(table.reshape(-1, grid.buckets)[:-1])
+        flat = np.bincount(row_of[codes] * grid.buckets + buckets, errors, (len(kept) + 1) * grid.buckets)
+        tables.append(flat.reshape(-1, grid.buckets)[:-1].astype(np.float64))
         # Combinations overlap, so each way of splitting counts as a few looks for each of its parts.
         labelled += [(segments[code], 2 * len(segments) * len(segments[code])) for code in kept]
     if not labelled:
         return []
-    table = np.concatenate(tables, dtype=np.float64)
+    table = np.concatenate(tables)
     usual = np.outer(table.sum(axis=1), exposure / max(exposure.sum(), 1e-9)) + 1e-9
     clumping = _clumping(table, usual)
     # Where checking is cheap, every suspect is checked.
@@ -125,7 +125,8 @@ def _screen(rows: list[asyncpg.Record], names: list[str], pool: View, first: int
         rises = [judge(counts, *run, clumping=clumping) for run in best_runs(counts, first)]
         steep = [rise for rise in rises if rise.errors >= SUSPECT_LIFT * rise.expected and rise.score > least]
         if steep:
-            suspects.append(_Suspect(*labelled[row], max(steep, key=lambda rise: rise.score), clumping))
+            segment, looks = labelled[row]
+            suspects.append(_Suspect(segment, looks, max(steep, key=lambda rise: rise.score), clumping))
     return sorted(suspects, key=lambda suspect: -suspect.rise.score)
 
 

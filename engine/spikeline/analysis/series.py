@@ -22,6 +22,8 @@ HISTORY_BUCKETS = 120
 FEWEST_BUCKETS = 30
 # With a larger share of errors than this, a source logs little else, and its total says nothing of traffic.
 ERRORS_ONLY_SHARE = 0.9
+# Its errors also follow the traffic that it does not show, which wanders more than a rate does.
+TRAFFIC_WANDER = 0.2
 # If a source's first errors ever span no more than this, the silence around them is its baseline.
 # If they span more, they are its usual errors, and it was not connected before.
 LONGEST_LONE_BURST = timedelta(minutes=15)
@@ -104,7 +106,7 @@ class Series:
         )
         if not self.events.any() or grid.period(0, end).until - connected > LONGEST_LONE_BURST + grid.width:
             exposure[: grid.index(connected)] = exposure[end:] = 0
-        return Counts(self.errors, exposure)
+        return Counts(self.errors, exposure, TRAFFIC_WANDER)
 
 
 def pooled(grid: Grid, parts: Iterable[Series]) -> Series:
