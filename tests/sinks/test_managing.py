@@ -1,7 +1,9 @@
 """manage_sink, and the tables that it makes."""
 
 import json
+from functools import partial
 
+import anyio
 import pytest
 
 from spikeline.sinks.models import SinkDeclaration
@@ -100,7 +102,8 @@ async def test_a_prepared_sink_with_its_endpoint_in_the_environment_sets_up_as_i
 async def test_a_table_source_gives_its_columns_and_may_not_be_written_back(rig, app, app_url):
     await app.execute(
         """
-        CREATE TABLE t (id int PRIMARY KEY, text text, amount numeric(38, 10), tags text[], updated_at timestamptz);
+        CREATE DOMAIN money38 AS numeric(38, 10);
+        CREATE TABLE t (id int PRIMARY KEY, text text, amount money38, tags text[], updated_at timestamptz);
         INSERT INTO t VALUES (1, NULL, 1234567890123456789012345678.0123456789, '{a,"b c"}', now())
         """
     )
@@ -157,3 +160,36 @@ async def test_vectors_metrics_land_in_vectors_shape(rig, http):
     assert "unmapped_fields" not in await rig.drained()
     stored = await rig.rows("SELECT name, to_jsonb(t) -> name FROM t WHERE tags ->> 'host' = 'a'")
     assert {name: json.loads(value) for name, value in stored} == values
+
+
+async def test_sinks_that_are_created_together_may_share_a_new_table(rig):
+    async with anyio.create_task_group() as tasks:
+        for n in range(4):
+            tasks.start_soon(partial(rig.create, name=f"s{n}", table="fresh.t"))
+    await rig.send({"n": 1})
+    await eventually(lambda: rig.rows("SELECT count(*) FROM fresh.t"), lambda rows: rows == [(4,)])
+
+
+async def test_otlp_logs_spans_and_metrics_land_whole_in_a_new_table(rig, http):
+    await rig.agent.create_source(name="otel", connector="otlp", config={})
+    await rig.create(inputs="otel")
+    span = {
+        "traceId": "ab" * 16,
+        "spanId": "cd" * 8,
+        "name": "pay",
+        "startTimeUnixNano": "1700000000000000000",
+    }
+    metric = {"name": "depth", "gauge": {"dataPoints": [{"asInt": "3"}]}}
+    for path, kind, items in [
+        ("logs", "Logs", {"logRecords": [{"body": {"stringValue": "hello"}}]}),
+        ("traces", "Spans", {"spans": [span]}),
+        ("metrics", "Metrics", {"metrics": [metric]}),
+    ]:
+        body = {f"resource{kind}": [{f"scope{kind}": [items]}]}
+        assert (await http.post(f"/v1/{path}", json=body, headers={"X-Spikeline-Source": "otel"})).is_success
+    assert (await rig.drained())["sent"] == 3
+    events = {event["type"]: event["payload"] for event in await rig.agent.all_events(sources=["otel"])}
+    stored = {type: json.loads(payload) for type, payload in await rig.rows("SELECT type, payload FROM t")}
+    assert len(stored) == 3 and {t: p.keys() for t, p in stored.items()} == {
+        t: p.keys() for t, p in events.items()
+    }

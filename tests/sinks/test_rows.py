@@ -104,6 +104,24 @@ async def test_any_run_of_changes_leaves_the_table_as_the_source(rig, seed):
     assert await rig.rows() == [(id, row["a"], row["b"]) for id, row in sorted(expected.items())]
 
 
+async def test_a_large_mixed_batch_keeps_each_keys_order_and_serial_numbers_in_order(rig):
+    choose, expected, changes = random.Random(1), {}, []
+    for n in range(3000):
+        id, field = choose.randrange(400), choose.choice(["a", "b", None])
+        spelled = choose.choice([id, f"0{id}"])
+        changes.append(("insert", {"id": spelled, field: n}) if field else ("delete", {"id": spelled}))
+        expected[id] = (expected.get(id) or {"a": -1, "b": None}) | {field: n} if field else None
+    await rig.create("CREATE TABLE t (id int PRIMARY KEY, a int DEFAULT -1, b int)")
+    await rig.create("CREATE TABLE log (n serial, a int DEFAULT -1, b int)", name="log", table="log")
+    await rig.send(*(change for change in changes if change[0] == "insert"))
+    await rig.drained("log")
+    numbers = await rig.rows("SELECT greatest(a, b) FROM log ORDER BY n")
+    assert len(numbers) > 1000 and numbers == sorted(numbers)
+    await rig.deliver(("truncate", {}))
+    await rig.deliver(*changes)
+    assert await rig.rows() == [(id, row["a"], row["b"]) for id, row in sorted(expected.items()) if row]
+
+
 async def test_a_truncate_takes_only_its_own_sources_rows(rig):
     other = await add_source(rig.agent.engine, "feed2")
     await rig.create("CREATE TABLE t (source text, id int, PRIMARY KEY (source, id))", inputs="feed*")

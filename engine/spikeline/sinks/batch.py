@@ -22,8 +22,7 @@ _ESCAPE = re.compile(rb"\\.", re.DOTALL)
 _CONTROLS = {rb"\b": b"\b", rb"\f": b"\f", rb"\n": b"\n", rb"\r": b"\r", rb"\t": b"\t", rb"\v": b"\v"}
 
 
-@dataclass(frozen=True)
-class Form:
+class Form(NamedTuple):
     """What a row does, and which columns it gives. An insert obeys `on_conflict`."""
 
     action: Action
@@ -37,7 +36,7 @@ class Form:
         return max(1, len(self.columns))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Stretch:
     """Consecutive rows of one form, in COPY's text format."""
 
@@ -52,9 +51,11 @@ class Stretch:
         if self.rows.count <= size:
             yield self
             return
-        for start in range(0, self.rows.count, size):
-            lines = self.lines[start : start + size]
-            yield Stretch(self.form, Rows(b"\n".join(lines) + b"\n", len(lines)))
+        yield from (self.part(start, start + size) for start in range(0, self.rows.count, size))
+
+    def part(self, start: int, end: int) -> "Stretch":
+        lines = self.lines[start:end]
+        return Stretch(self.form, Rows(b"\n".join([*lines, b""]), len(lines)))
 
     def fields(self) -> list[bytes]:
         """Every field of every row, row by row."""

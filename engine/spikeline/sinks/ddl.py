@@ -8,7 +8,7 @@ from spikeline.postgres.sql import identifier, literal
 from spikeline.sinks.options import SinkOptions
 from spikeline.sinks.partitions import Schedule, derived
 from spikeline.sinks.table import MAX_NAME_BYTES, Place
-from spikeline.timeline.profile import Stream
+from spikeline.timeline.profile import Column, Stream
 
 OWN_TABLE = "Made by Spikeline, which drops its expired rows while a sink with a ttl writes to it."
 """The comment that allows upkeep. Any other table is never altered."""
@@ -78,15 +78,18 @@ class NewTable:
         columns: dict[str, str] = {}
         for stream in self.streams:
             for column in stream.profile.shape.columns:
-                agreed = columns.get(column.name, column.type) == column.type
-                columns[column.name] = column.type if agreed else "text"
-        for name, type in columns.items():
-            if not await connection.fetchval("SELECT to_regtype($1) IS NOT NULL", type):
-                columns[name] = "text[]" if type.endswith("[]") else "text"
-                self.warnings.append(
-                    f"The target database has no type {type}, so the column '{name}' is {columns[name]}."
-                )
+                type = await self._type_here(connection, column)
+                columns[column.name] = type if columns.get(column.name, type) == type else "text"
         return columns
+
+    async def _type_here(self, connection: Connection, column: Column) -> str:
+        if await connection.fetchval("SELECT to_regtype($1) IS NOT NULL", column.type):
+            return column.type
+        type = column.portable_type or "text"
+        self.warnings.append(
+            f"The target has no type {column.type}, so the column '{column.name}' is {type}."
+        )
+        return type
 
     def _need(self, name: str, type: str, option: str) -> None:
         """An event can hold any field, so a column is added for it. A table's columns are known."""

@@ -17,9 +17,10 @@ from spikeline.sinks.records import Records
 from spikeline.sinks.setup import Setup
 from spikeline.sinks.target import Target
 from spikeline.sinks.writing import TableChanged, Writer
-from spikeline.store.database import Store
+from spikeline.store.database import Store, StoreUnavailable
 from spikeline.store.log import Superseded
 from spikeline.tasks import task_group
+from spikeline.timeline.following import ShortRead
 from spikeline.writer.concurrency import Concurrency
 from spikeline.writer.retry import fibonacci_waits, is_retryable
 
@@ -63,7 +64,8 @@ class Delivery:
                 await self._deliver(cautious=waits is not None)
             except TableChanged:
                 continue
-            except Superseded:
+            except (Superseded, StoreUnavailable, ShortRead):
+                # These are not the target's faults, so they use up none of its attempts.
                 raise
             except Exception as error:
                 with suppress(SpikelineError):

@@ -198,9 +198,9 @@ def _key_hashes(batch: Batch, keys: list[str]) -> list[int | None]:
         form = stretch.form
         if keys and set(keys) <= set(form.columns):
             fields = stretch.fields()
-            parts = (fields[form.columns.index(key) :: form.width] for key in keys)
-            digests = map(xxh3_64_intdigest, map(b"\t".join, zip(*parts, strict=True)))
-            hashes += [digest >> 1 for digest in digests]
+            parts = [fields[form.columns.index(key) :: form.width] for key in keys]
+            texts = parts[0] if len(parts) == 1 else map(b"\t".join, zip(*parts, strict=True))
+            hashes += [digest >> 1 for digest in map(xxh3_64_intdigest, texts)]
         else:
             hashes += [None] * stretch.rows.count
     return hashes

@@ -1,8 +1,8 @@
 """Makes a table's rows from events."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import groupby, islice, repeat
 from operator import attrgetter, or_
 
@@ -33,6 +33,7 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
 
 
 _decode = msgspec.json.Decoder(list[Entry]).decode
+_NUMBER = attrgetter("number")
 _OWN = attrgetter("own")
 _TOO_DEEP = "too deep"
 _NO_KEY = "The sink has no key to delete by. Give the table a primary key, or name keys."
@@ -62,13 +63,24 @@ class Shaper:
         """One row for each event, in order. The chunks come from `chunk_sql`."""
         pieces: list[tuple[Form, list[bytes]]] = []
         for chunk in chunks:
-            for form, rows in self._by_form(sorted(_entries(chunk), key=attrgetter("number"))):
+            for form, text in self._converted(list(self._by_form(sorted(_entries(chunk), key=_NUMBER)))):
                 if not pieces or pieces[-1][0] != form:
                     pieces.append((form, []))
-                pieces[-1][1].append(self._copy_text(form, rows))
+                pieces[-1][1].append(text)
             await anyio.lowlevel.checkpoint()
         joined = ((form, b"".join(texts)) for form, texts in pieces)
         return [Stretch(form, Rows(data, data.count(b"\n"))) for form, data in joined]
+
+    def _converted(self, runs: list[tuple[Form, list[Fields]]]) -> list[tuple[Form, bytes]]:
+        """Each form's rows are converted together, however they are scattered."""
+        gathered: defaultdict[Form, list[Fields]] = defaultdict(list)
+        for form, rows in runs:
+            gathered[form] += rows
+        texts = {form: self._copy_text(form, rows) for form, rows in gathered.items()}
+        if len(texts) == len(runs):
+            return list(texts.items())
+        lines = {form: iter(text.splitlines(keepends=True)) for form, text in texts.items()}
+        return [(form, b"".join(islice(lines[form], len(rows)))) for form, rows in runs]
 
     def _by_form(self, entries: list[Entry]) -> Iterator[tuple[Form, list[Fields]]]:
         payloads = [entry.payload for entry in entries]
@@ -132,8 +144,8 @@ class Shaper:
         given = {name for form in inserts for name in form.columns}
         nullable = {name for name in given if not destination.table.columns[name].has_default}
         return {
-            form: replace(
-                form, columns=tuple(n for n in destination.types if n in nullable or n in form.columns)
+            form: form._replace(
+                columns=tuple(n for n in destination.types if n in nullable or n in form.columns)
             )
             for form in inserts
         }

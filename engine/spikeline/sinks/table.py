@@ -20,10 +20,10 @@ _KINDS: dict[str, Kind] = {
     **dict.fromkeys(("json", "jsonb"), "json"),
 }
 
-# Changes when a column, a unique index, row security or a privilege does. Null once the table is gone.
+# Changes with anything that decides how rows are written. Null once the table is gone.
 VERSION_SQL = """
     SELECT md5(concat(
-        oid, relrowsecurity, relhasrules, relacl,
+        oid, relrowsecurity, relhasrules, relhastriggers, relacl,
         ARRAY(SELECT (attname, atttypid, attnotnull, atthasdef, attidentity, attgenerated)::text
               FROM pg_attribute WHERE attrelid = pg_class.oid AND attnum > 0 ORDER BY attnum),
         ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = pg_class.oid AND indisunique ORDER BY 1)
@@ -52,6 +52,8 @@ class Column:
     has_default: bool
     generated: bool
     always_identity: bool
+    counts_up: bool
+    """Whether a sequence gives its default."""
 
     @property
     def required(self) -> bool:
@@ -75,7 +77,8 @@ class Table:
     unique_keys: list[UniqueKey]
     takes_copy: bool
     """COPY is refused on views and under row security, and it passes rules by."""
-    row_security: bool
+    is_plain: bool
+    """An ordinary table with no trigger, foreign key, exclusion constraint or loose collation."""
     may_insert: bool
     comment: str | None
 
@@ -115,7 +118,12 @@ async def describe(connection: Connection, place: Place) -> Table | None:
     relation = await connection.fetchrow(
         f"""
         SELECT oid, relkind::text, relhasrules, row_security_active(oid) AS row_security, ({VERSION_SQL}) AS version,
-               has_any_column_privilege(oid, 'INSERT') AS may_insert, obj_description(oid, 'pg_class') AS comment
+               has_any_column_privilege(oid, 'INSERT') AS may_insert, obj_description(oid, 'pg_class') AS comment,
+               relkind = 'r' AND NOT (relhastriggers OR relhassubclass OR relhasrules)
+                   AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = pg_class.oid AND (
+                       indisexclusion OR (indisunique AND (indpred IS NOT NULL OR indexprs IS NOT NULL))
+                       OR indcollation::oid[] && ARRAY(SELECT oid FROM pg_collation WHERE NOT collisdeterministic)
+                   )) AS is_plain
         FROM pg_class WHERE oid = to_regclass($1)
         """,
         place.sql,
@@ -132,7 +140,7 @@ async def describe(connection: Connection, place: Place) -> Table | None:
         await _columns(connection, relation["oid"], stored),
         await _unique_keys(connection, relation["oid"]),
         takes_copy=stored and not relation["relhasrules"] and not relation["row_security"],
-        row_security=relation["row_security"],
+        is_plain=relation["is_plain"],
         may_insert=relation["may_insert"],
         comment=relation["comment"],
     )
@@ -143,7 +151,11 @@ async def _columns(connection: Connection, oid: int, stored: bool) -> dict[str, 
         """
         SELECT attname, atttypid, attndims, attnotnull OR typnotnull AS not_null,
                atthasdef OR attidentity <> '' OR typdefault IS NOT NULL AS has_default,
-               attgenerated <> '' AS generated, attidentity = 'a' AS always_identity
+               attgenerated <> '' AS generated, attidentity = 'a' AS always_identity,
+               attidentity <> '' OR EXISTS (
+                   SELECT FROM pg_attrdef WHERE (adrelid, adnum) = (attrelid, attnum)
+                   AND adbin::text LIKE '%:funcid ' || 'nextval'::regproc::oid || ' %'
+               ) AS counts_up
         FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
         WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped ORDER BY attnum
         """,
@@ -159,6 +171,7 @@ async def _columns(connection: Connection, oid: int, stored: bool) -> dict[str, 
             row["has_default"] or not stored,
             row["generated"],
             row["always_identity"],
+            row["counts_up"],
         )
         for row in rows
     }

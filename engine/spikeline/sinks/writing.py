@@ -1,10 +1,12 @@
 """Writes a batch's rows in one transaction, by the quickest way that gives the right result."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, pairwise
 
+import anyio.to_thread
 import asyncpg
 import msgspec
 
@@ -13,6 +15,7 @@ from spikeline.postgres import Connection
 from spikeline.sinks import statements
 from spikeline.sinks.batch import Batch, Stretch, array_literal
 from spikeline.sinks.destination import Destination
+from spikeline.sinks.regrouping import regrouped
 from spikeline.sinks.table import VERSION_SQL
 from spikeline.sinks.target import LOCK_SECONDS, Target
 from spikeline.writer.copy import copy_in
@@ -28,6 +31,8 @@ FEW_ROWS = 32
 SLICE_ROWS = 2048
 STRETCHES_IN_A_LOOP = 1024
 LONGEST_REST = 256
+
+_COPY_LINE = re.compile(r"^COPY .*?, line (\d+)", re.MULTILINE)
 
 
 class TableChanged(Unavailable):
@@ -57,11 +62,18 @@ def is_rows_fault(error: asyncpg.PostgresError) -> bool:
     return statements.is_rows_fault(str(error.sqlstate), str(error))
 
 
-def _quarters(group: list[Stretch]) -> list[list[Stretch]]:
-    if len(group) == 1:
-        return [[piece] for piece in group[0].cut(math.ceil(group[0].rows.count / 4))]
-    size = math.ceil(len(group) / 4)
-    return [group[start : start + size] for start in range(0, len(group), size)]
+def _narrowed(group: list[Stretch], error: asyncpg.PostgresError) -> list[list[Stretch]]:
+    """The rows of a group that failed, in smaller groups. COPY tells the line to cut around."""
+    if len(group) > 1:
+        size = math.ceil(len(group) / 4)
+        return [group[start : start + size] for start in range(0, len(group), size)]
+    [stretch] = group
+    count = stretch.rows.count
+    if count > FEW_ROWS and (line := _COPY_LINE.search(getattr(error, "context", None) or "")):
+        suspect = min(max(int(line[1]), 1), count) - 1
+        cuts = sorted({0, suspect, min(suspect + FEW_ROWS, count), count})
+        return [[stretch.part(start, end)] for start, end in pairwise(cuts)]
+    return [[piece] for piece in stretch.cut(math.ceil(count / 4))]
 
 
 @dataclass
@@ -94,11 +106,14 @@ class Writer:
         """Like `write`, but if any row fails it rolls back and answers False."""
         self.keys_are_new.count_batch()
         self.keys_are_distinct.count_batch()
+        stretches = batch.stretches
+        if len(stretches) > FEW_ROWS and batch.count >= MANY_ROWS:
+            stretches = await anyio.to_thread.run_sync(regrouped, self.destination, stretches)
         while True:
             ways = self._ways()
             await self._begin(connection, lock_seconds)
             try:
-                for group in self._groups(batch.stretches):
+                for group in self._groups(stretches):
                     if len(group) == 1 and self._suits_one_statement(group[0]):
                         await self._together(connection, group[0])
                     else:
@@ -209,7 +224,7 @@ class Writer:
                     raise
                 await connection.execute("ROLLBACK TO slice")
                 if count > 1:
-                    pending += reversed(_quarters(group))
+                    pending += reversed(_narrowed(group, error))
                     continue
                 # The loop cannot catch everything, such as a character that the database's encoding lacks.
                 faults[done] = str(error.args[0])

@@ -30,6 +30,10 @@ CONTROL_SECONDS = 20
 SPARE_DISK_BYTES = 1 << 30
 
 
+class StoreUnavailable(Unavailable):
+    """A passing fault of the store, and not of the system that a job talks to."""
+
+
 class Store:
     """Each kind of work has its own pool, so that costly queries starve neither ingest nor the heartbeat."""
 
@@ -117,7 +121,7 @@ class Store:
                 yield connection
         except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
             if is_retryable(error):
-                raise Unavailable(f"The store is unavailable: {explain(error)}") from error
+                raise StoreUnavailable(f"The store is unavailable: {explain(error)}") from error
             raise
 
     async def _open(self, stack: AsyncExitStack) -> None:
