@@ -120,3 +120,18 @@ async def test_many_sinks_share_a_pool_and_a_locked_table_holds_up_no_other(rig)
         assert "lock" in (await rig.until(lambda sink: sink["state"] == "retrying", "s0"))["last_error"]
     await eventually(sent, lambda count: count == 12)
     assert (await rig.rows(f"SELECT count(*) {SESSIONS}"))[0][0] <= 2
+
+
+async def test_a_batch_that_is_too_slow_for_the_time_out_is_made_smaller(rig):
+    await rig.create(
+        """
+        CREATE TABLE t (n int);
+        CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN PERFORM pg_sleep(9) FROM added HAVING count(*) > 500; RETURN NULL; END';
+        CREATE TRIGGER slow AFTER INSERT ON t REFERENCING NEW TABLE AS added EXECUTE FUNCTION slow()
+        """,
+        request={"timeout_secs": 0.5},
+    )
+    sink = await rig.deliver(*numbered(0, 600))
+    assert sink["metrics"]["component_errors_total"] > 0
+    assert await rig.rows() == [(n,) for n in range(600)]

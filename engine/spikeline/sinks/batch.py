@@ -100,14 +100,21 @@ class Batch:
         return sum(stretch.rows.count for stretch in self.stretches)
 
 
-Deliver = Callable[[Batch | None], Awaitable[None]]
-"""Takes a batch, and returns once there is room for another. None says that nothing is due."""
+class Outlet(Protocol):
+    """Where a reader puts its batches."""
+
+    @property
+    def most_events(self) -> int:
+        """How many rows the next batch may have. It falls when large ones time out."""
+
+    async def deliver(self, batch: Batch | None) -> None:
+        """Returns once there is room for another. None says that nothing is due."""
 
 
 class Reader(Protocol):
     """Where a sink's batches come from."""
 
-    async def read(self, destination: "Destination", position: Position, deliver: Deliver) -> None:
+    async def read(self, destination: "Destination", position: Position, outlet: Outlet) -> None:
         """Hands over every batch after a position, which is empty at first, until it is cancelled."""
 
     async def release(self, connection: Connection, position: Position) -> None:

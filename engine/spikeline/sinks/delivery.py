@@ -21,6 +21,7 @@ from spikeline.store.database import Store, StoreUnavailable
 from spikeline.store.log import Superseded
 from spikeline.tasks import task_group
 from spikeline.timeline.following import ShortRead
+from spikeline.writer.batch_size import BatchSize
 from spikeline.writer.concurrency import Concurrency
 from spikeline.writer.retry import fibonacci_waits, is_retryable
 
@@ -53,6 +54,7 @@ class Delivery:
     def __post_init__(self) -> None:
         self._records = Records(self.store, self.run, self.reader)
         self._concurrency = concurrency_of(self.target.config)
+        self._batch_size = BatchSize()
         self._pipeline: Pipeline | None = None
 
     async def keep_delivering(self) -> None:
@@ -120,6 +122,7 @@ class Delivery:
                 writer,
                 self._records,
                 self._concurrency,
+                self._batch_size,
                 progress,
                 ledger_id,
                 cautious=cautious,
@@ -130,7 +133,7 @@ class Delivery:
                 self.store, self.run.job.id, destination, shapes, position
             ):
                 await pipeline.deliver(batch)
-            await self.reader.read(destination, position, pipeline.deliver)
+            await self.reader.read(destination, position, pipeline)
 
     async def _keep_partitions(self, pipeline: Pipeline, up_to_date: bool) -> None:
         while True:

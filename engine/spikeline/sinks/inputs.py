@@ -10,7 +10,7 @@ import anyio
 from spikeline.labels import field_sql
 from spikeline.postgres import Connection
 from spikeline.postgres.sql import literal, text_array
-from spikeline.sinks.batch import Batch, Deliver, Original, Position
+from spikeline.sinks.batch import Batch, Original, Outlet, Position
 from spikeline.sinks.destination import Destination
 from spikeline.sinks.options import SinkOptions
 from spikeline.sinks.shaping import CHUNK_EVENTS, Shaper, chunk_sql
@@ -23,8 +23,6 @@ from spikeline.timeline.following import Span
 from spikeline.timeline.profile import SEVERITY_NAME_SQL, TEXT_SQL, Stream
 from spikeline.writer.pipeline import pipe
 
-# Bounds the memory that a batch of tiny events takes.
-MAX_BATCH_EVENTS = 200_000
 # While a batch fills, the log is looked at no more often than this.
 GLANCE_SECONDS = 0.02
 
@@ -65,11 +63,11 @@ class Inputs:
     config: SinkOptions
     streams: list[Stream]
 
-    async def read(self, destination: Destination, position: Position, deliver: Deliver) -> None:
+    async def read(self, destination: Destination, position: Position, outlet: Outlet) -> None:
         async def shape(fetched: _Fetched | None) -> None:
-            await deliver(fetched and await self._batch(destination, fetched))
+            await outlet.deliver(fetched and await self._batch(destination, fetched))
 
-        await pipe(self._due(destination, position), shape)
+        await pipe(self._due(destination, position, outlet), shape)
 
     async def release(self, connection: Connection, position: Position) -> None:
         await buffers.release(
@@ -77,7 +75,7 @@ class Inputs:
         )
 
     async def _due(
-        self, destination: Destination, position: Position
+        self, destination: Destination, position: Position, outlet: Outlet
     ) -> AsyncGenerator[_Fetched | None, None]:
         """Each span that is full or old enough, the oldest first."""
         async with self.store.writing() as connection:
@@ -87,7 +85,9 @@ class Inputs:
         timeout = self.config.batch.timeout_secs
         while True:
             seen = {source_id: max(seq, self.store.heads[source_id]) for source_id, seq in read.items()}
-            spans = [span for source_id, seq in read.items() if (span := await self._span(source_id, seq))]
+            spans = [
+                span for source_id, seq in read.items() if (span := await self._span(source_id, seq, outlet))
+            ]
             if due := [span for span in spans if span.full or span.age.total_seconds() >= timeout]:
                 span = max(due, key=lambda span: span.age)
                 stream, read[span.source_id] = streams[span.source_id], span.end
@@ -100,12 +100,12 @@ class Inputs:
                 await anyio.sleep(GLANCE_SECONDS if spans else 0)
                 await self.store.heads.wait_past(seen)
 
-    async def _span(self, source_id: int, after: int) -> Span | None:
+    async def _span(self, source_id: int, after: int, outlet: Outlet) -> Span | None:
         if self.store.heads[source_id] <= after:
             return None
         batch, buffer = self.config.batch, self.config.buffer
         # A batch that waited to grow past the buffer would wait in vain.
-        max_events = min(filter(None, (batch.max_events, buffer.most_events, MAX_BATCH_EVENTS)))
+        max_events = min(filter(None, (batch.max_events, buffer.most_events, outlet.most_events)))
         max_bytes = min(filter(None, (batch.max_bytes, buffer.max_size)))
         async with self.store.writing() as connection:
             span = await following.next_span(

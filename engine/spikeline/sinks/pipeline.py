@@ -1,6 +1,8 @@
 """Writes several batches at once, and commits them in order."""
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +18,7 @@ from spikeline.sinks.ledger import Progress
 from spikeline.sinks.records import Records
 from spikeline.sinks.target import LOCK_SECONDS
 from spikeline.sinks.writing import Faults, Shortcut, Writer
+from spikeline.writer.batch_size import BatchSize
 from spikeline.writer.concurrency import Concurrency
 
 MAX_UNMAPPED_FIELDS = 50
@@ -42,6 +45,7 @@ class Pipeline:
     writer: Writer
     records: Records
     concurrency: Concurrency
+    batch_size: BatchSize
     progress: Progress
     ledger_id: str | None
     has_worked: bool = False
@@ -55,6 +59,10 @@ class Pipeline:
 
     def __post_init__(self) -> None:
         self._last_done.set()
+
+    @property
+    def most_events(self) -> int:
+        return self.batch_size.limit
 
     def note(self, **detail: Any) -> None:
         """Adds to the sink's status, without calling it well before it has shown that."""
@@ -93,7 +101,7 @@ class Pipeline:
             faults: Faults = {}
             seconds = None if turn.is_set() else await self._write_ahead(connection, batch, turn, timeout)
             await turn.wait()
-            with anyio.fail_after(timeout):
+            with self._in_time(batch, timeout):
                 started = anyio.current_time()
                 if seconds is None:
                     faults = await self.writer.write(connection, batch)
@@ -102,7 +110,9 @@ class Pipeline:
                     await ledger.advance(connection, name, self.run, progress)
                 await self.records.before_commit(batch, faults, self.writer.destination.keys, self.progress)
                 await connection.execute("COMMIT")
-        self.concurrency.succeeded((seconds or 0) + anyio.current_time() - started)
+        seconds = (seconds or 0) + anyio.current_time() - started
+        self.concurrency.succeeded(seconds)
+        self.batch_size.succeeded(batch.count, seconds / timeout)
         self.progress, self.cautious = progress, False
         self._report_ok()
         await self.records.after_commit(batch, progress)
@@ -116,7 +126,7 @@ class Pipeline:
         started = anyio.current_time()
         try:
             # It gives up on a lock sooner than the batch whose turn it is, which settles a deadlock.
-            with anyio.fail_after(timeout):
+            with self._in_time(batch, timeout):
                 if not await self.writer.write_whole(connection, batch, LOCK_SECONDS / 2):
                     return None
             seconds = anyio.current_time() - started
@@ -137,6 +147,15 @@ class Pipeline:
             with anyio.fail_after(self.writer.target.config.request.timeout_secs):
                 if await connection.fetchval(_WAITERS_SQL):
                     return False
+
+    @contextmanager
+    def _in_time(self, batch: Batch, timeout: float) -> Iterator[None]:
+        try:
+            with anyio.fail_after(timeout):
+                yield
+        except (TimeoutError, asyncpg.QueryCanceledError):
+            self.batch_size.timed_out(batch.count)
+            raise
 
     def _report_ok(self) -> None:
         self.has_worked = True
