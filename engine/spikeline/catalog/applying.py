@@ -85,6 +85,7 @@ async def _apply(
     if faults:
         raise InvalidCatalog(*faults)
     async with jobs.editing(engine.store) as connection:
+        earlier = {source.name: source for source in await jobs.all_of(connection, "source")}
         changes = [await _save(connection, entry, draft, dry_run) for entry, draft in checks.drafts]
         if not dry_run:
             # Last, so that a keyring that fails undoes the rest, and nothing else can leave secrets behind.
@@ -94,6 +95,10 @@ async def _apply(
     warnings = [
         catalog.remark(entry, warning) for entry, draft in checks.drafts for warning in draft.warnings
     ]
+    for entry, draft in checks.drafts:
+        source = earlier.get(entry.name) if entry.kind == "source" else None
+        if source and source.spec != draft.spec and not dry_run:
+            warnings += [catalog.remark(entry, note) for note in await engine.sources.succeed(source, draft)]
     return Applied(
         dry_run=dry_run,
         changes=changes,

@@ -107,6 +107,14 @@ class Connector(ABC, Generic[Config]):
         """Undoes what the source set up outside the store. Returns warnings of what it could not."""
         return []
 
+    async def give_way(self, source: Job, successor: Config) -> list[str]:
+        """Like `remove`, once the source has been given another config, for what that has no use for."""
+        return []
+
+    async def inspect(self, source: Job) -> dict[str, Any]:
+        """Status entries that go on changing while the source is not running."""
+        return {}
+
 
 class PullConnector(Connector[Config]):
     """Fetches events, in the one process that holds the source's lease."""

@@ -1,6 +1,6 @@
 """Discovering, testing, declaring and managing sources."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import anyio
@@ -117,6 +117,11 @@ class Sources:
             case "delete":
                 return await self._delete(source, command.purge)
 
+    async def succeed(self, earlier: Job, draft: Draft) -> list[str]:
+        """Clears up after a declaration that a saved draft has replaced. Returns warnings."""
+        connector = self.connector_of(earlier)
+        return await connector.give_way(earlier, connector.config_model.model_validate(draft.spec["config"]))
+
     async def run(self, run: Run) -> None:
         connector = self.connector_of(run.job)
         if isinstance(connector, PullConnector):
@@ -151,8 +156,9 @@ class Sources:
         )
         draft = await self.prepare(declaration, by_person=by_person)
         async with jobs.editing(self.store) as connection:
-            source = await jobs.save(connection, draft)
-        return await self._saved(source, draft)
+            saved = await jobs.save(connection, draft)
+        warnings = await self.succeed(source, draft)
+        return await self._saved(saved, replace(draft, warnings=[*draft.warnings, *warnings]))
 
     async def _saved(self, source: Job, draft: Draft) -> SourceReply:
         await first_report(self.store, source)
@@ -170,6 +176,8 @@ class Sources:
         if isinstance(connector := self.connector_of(source), PushConnector):
             status.ingest_url = self.settings.url + connector.push_path()
             status.token_command = f"spikeline token {source.name}"
+        if status.state not in ("ok", "deleted"):
+            return status.model_copy(update=await connector.inspect(source))
         return status
 
     async def _fields(self, source: Job, cursor: str | None) -> SourceReply:

@@ -199,3 +199,4 @@ async def purge(connection: Connection, source_id: int) -> None:
     await segments.discard(connection, [segment["id"] for segment in owned])
     await connection.execute("DELETE FROM spikeline.batches WHERE source_id = $1", source_id)
     await connection.execute("DELETE FROM spikeline.seen WHERE source_id = $1", source_id)
+    await connection.execute("DELETE FROM spikeline.roster WHERE source_id = $1", source_id)

@@ -1,6 +1,6 @@
 """The options of a Postgres source."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -14,9 +14,11 @@ SqlName = Annotated[str, Field(min_length=1, max_length=300, pattern=r"^[^\x00]*
 
 class PostgresConfig(SourceOptions, TlsOptions):
     dsn: SecretAddress
-    """The database's postgresql:// URL, or secret:NAME. The role needs only SELECT."""
+    """The database's postgresql:// URL, or secret:NAME. In cursor mode the role needs only SELECT."""
     table: SqlName | None = None
     """A table or view, with or without its schema. Leave it out to have discovery list them."""
+    mode: Literal["cursor", "replication"] = "cursor"
+    """`replication` also sees deletes and needs no cursor, but makes a publication and a slot in the database."""
     cursor_column: SqlName | None = None
     """A column that grows with each new or changed row. Default: the one that discovery proposes."""
     time_column: SqlName | None = None
@@ -27,6 +29,8 @@ class PostgresConfig(SourceOptions, TlsOptions):
     """The most rows in one fetch. Fetching goes on until the source has caught up."""
     timeline: bool = True
     """False keeps the rows off the timeline, for a keyed table that is only mirrored to a sink."""
+    allow_unlimited_wal: bool = False
+    """Replicates although max_slot_wal_keep_size is unlimited, which can fill the disk. Only a person may."""
 
     def named_fields(self) -> list[tuple[str, str]]:
         """Each payload field that an option reads, as (option, field)."""

@@ -1,6 +1,7 @@
 """The Postgres source: discovery, checks, and the loop that joins a reader to the timeline."""
 
 from functools import partial
+from typing import Any
 
 from spikeline.errors import InvalidInput
 from spikeline.models import stored_form
@@ -17,7 +18,11 @@ from spikeline.sources.postgres.events import EventSql
 from spikeline.sources.postgres.plan import Plan, named_columns, plan_for
 from spikeline.sources.postgres.position import START
 from spikeline.sources.postgres.reader import Chunk, Reader
+from spikeline.sources.postgres.replication import attending
+from spikeline.sources.postgres.replication.follower import Follower
+from spikeline.sources.postgres.replication.slot import Slot
 from spikeline.sources.postgres.transactions import writers_of
+from spikeline.store.jobs import Job
 from spikeline.store.log import NewEvent
 from spikeline.writer.pipeline import pipe
 
@@ -27,7 +32,9 @@ SPARE_CHUNKS = 1
 
 
 class PostgresConnector(PullConnector[PostgresConfig]):
-    summary = "New and changed rows of a table or view: dsn, table, cursor_column, time_column, columns."
+    summary = (
+        "New and changed rows of a table or view: dsn, table, cursor_column, time_column, columns, mode."
+    )
     config_model = PostgresConfig
 
     @property
@@ -43,13 +50,16 @@ class PostgresConnector(PullConnector[PostgresConfig]):
                 )
                 return Discovery(tables=tables, next_cursor=next_cursor, warnings=warnings)
             config, plan, reasons = self._completed(await describe(connection, self.config.table))
-            if plan.cursor is None:
-                return Discovery(warnings=[discovery.no_cursor(plan.table), *discovery.column_warnings(plan)])
+            advice = await attending.advice(connection, config, plan)
+            if config.mode == "cursor" and plan.cursor is None:
+                return Discovery(
+                    warnings=[discovery.no_cursor(plan.table), *advice, *discovery.column_warnings(plan)]
+                )
             if not config.labels:
                 proposals = await discovery.choose_labels(connection, plan)
                 config = config.model_copy(update={"labels": [label for label, _ in proposals]})
                 reasons |= {f"labels.{label.name}": reason for label, reason in proposals}
-            warnings = await _warnings(connection, plan)
+            warnings = [*await _warnings(connection, plan), *advice]
         return Discovery(proposed_config=stored_form(config), reasons=reasons, warnings=warnings)
 
     async def check(self) -> Checked[PostgresConfig]:
@@ -59,7 +69,11 @@ class PostgresConnector(PullConnector[PostgresConfig]):
             )
         async with self.database.reading() as connection:
             config, plan, _ = self._completed(await describe(connection, self.config.table))
-            if plan.cursor is None:
+            advice: list[str] = []
+            if config.mode == "replication":
+                slot = Slot(self.database, self.context.earlier.uid) if self.context.earlier else None
+                plan, advice = await attending.check(connection, config, plan, slot)
+            elif plan.cursor is None:
                 raise InvalidInput(discovery.no_cursor(plan.table))
             if not config.timeline and not plan.keys:
                 raise InvalidInput(
@@ -68,26 +82,34 @@ class PostgresConnector(PullConnector[PostgresConfig]):
             # Privileges behind a view, and a label's pattern, show only when the query runs.
             projection = EventSql(config, plan, self.context.name).projection
             await connection.execute(projection.over(f"{plan.rows_sql} LIMIT 0"))
-            return Checked(config, plan.shape, await _warnings(connection, plan))
+            return Checked(config, plan.shape, [*await _warnings(connection, plan), *advice])
 
     async def sample(self, limit: int) -> list[NewEvent]:
         async with self.database.reading() as connection:
             plan = plan_for(self.config, await describe(connection, self.config.table or ""))
-            assert plan.cursor is not None
-            cursor, projection = (
-                Cursor(plan, plan.cursor),
-                EventSql(self.config, plan, self.context.name).projection,
-            )
+            projection, rows = EventSql(self.config, plan, self.context.name).projection, []
             # Finding the newest rows takes a sort where there is no index.
-            can_sort = plan.cursor.indexed or (
-                plan.table.is_stored and plan.table.estimated_rows < SORTABLE_ROWS
-            )
-            newest = cursor.rows(f"{plan.cursor.sql} IS NOT NULL" if can_sort else "false", "DESC")
-            rows = await connection.fetch(projection.over(f"{newest} LIMIT {limit:d}"))
+            is_small = plan.table.is_stored and plan.table.estimated_rows < SORTABLE_ROWS
+            if plan.cursor and (plan.cursor.indexed or is_small):
+                newest = Cursor(plan, plan.cursor).rows(f"{plan.cursor.sql} IS NOT NULL", "DESC")
+                rows = await connection.fetch(projection.over(f"{newest} LIMIT {limit:d}"))
             rows = rows or await connection.fetch(projection.over(f"{plan.rows_sql} LIMIT {limit:d}"))
         return [NewEvent(**dict(row)) for row in rows]
 
+    async def remove(self, source: Job) -> list[str]:
+        return await attending.remove(Slot(self.database, source.uid))
+
+    async def give_way(self, source: Job, successor: PostgresConfig) -> list[str]:
+        following = Database(self.context.databases, successor)
+        return await attending.give_way(Slot(self.database, source.uid), Slot(following, source.uid))
+
+    async def inspect(self, source: Job) -> dict[str, Any]:
+        return await attending.retained_wal(Slot(self.database, source.uid))
+
     async def run(self, feed: Feed) -> None:
+        if self.config.mode == "replication":
+            await Follower(self.database, feed).run()
+        await attending.clear_up(self.database, feed)
         while not self.config.timeline:
             await feed.rest()
         reader = Reader(self.database, feed.position, feed.memos)
@@ -109,6 +131,12 @@ class PostgresConnector(PullConnector[PostgresConfig]):
         self._refuse_credentials(table)
         config, reasons = self.config, {}
         earlier = self._earlier_config()
+        if config.allow_unlimited_wal and not (
+            self.context.by_person or (earlier and earlier.allow_unlimited_wal)
+        ):
+            raise InvalidInput(
+                "Only a person can set allow_unlimited_wal, from the command line, a catalog or the console."
+            )
         # A repeat must not choose anew because the table has gained a column or an index.
         if earlier and earlier.cursor_column in table.columns and config.cursor_column is None:
             config = config.model_copy(update={"cursor_column": earlier.cursor_column})
@@ -121,6 +149,9 @@ class PostgresConnector(PullConnector[PostgresConfig]):
             name = earlier.time_column if earlier and is_kept else choice.column
             config = config.model_copy(update={"time_column": name if name in table.columns else None})
             reasons["time_column"] = choice.reason
+        if config.mode == "replication":  # The cursor has only helped to choose the time column.
+            config = config.model_copy(update={"cursor_column": None})
+            reasons.pop("cursor_column", None)
         return config, plan_for(config, table), reasons
 
     def _earlier_config(self) -> PostgresConfig | None:
@@ -181,6 +212,7 @@ class _Intake:
 
 
 async def _warnings(connection: Connection, plan: Plan) -> list[str]:
-    assert plan.cursor is not None
+    if plan.cursor is None:
+        return discovery.column_warnings(plan)
     writers = await writers_of(connection, plan.table, plan.cursor)
     return [*discovery.cursor_warnings(plan.table, plan.cursor, writers), *discovery.column_warnings(plan)]

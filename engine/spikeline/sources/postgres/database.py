@@ -30,6 +30,7 @@ class Lane:
 
     application_name: str
     statement_seconds: int
+    access: str = "READ ONLY"
 
 
 # Long reads have a lane of their own, so that they never delay the polls of other tables.
@@ -38,8 +39,7 @@ ATTENDED = Lane(QUICK.application_name, 10)  # For a call that someone waits on.
 BULK = Lane("spikeline bulk", 3600)
 
 # Every setting that changes how a value is spelt. They are local, because a pooler may share the session.
-_BEGIN = f"""
-    BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY;
+_SETTINGS = f"""
     SELECT pg_catalog.set_config('spikeline.usual_zone', pg_catalog.current_setting('TimeZone'), true),
            pg_catalog.set_config('search_path', pg_catalog.rtrim(
                pg_catalog.concat('pg_catalog, ', pg_catalog.current_setting('search_path')), ', '), true);
@@ -57,7 +57,7 @@ class Database:
 
     @asynccontextmanager
     async def reading(self, lane: Lane = ATTENDED) -> AsyncIterator[Connection]:
-        """A read-only transaction in which values have the same text whatever the server's defaults."""
+        """A transaction in which values have the same text whatever the server's defaults."""
         async with self.databases.connection(
             self.config.dsn,
             self.config,
@@ -65,7 +65,10 @@ class Database:
             pool_size=1,
             timeout=lane.statement_seconds + 30,
         ) as connection:
-            await connection.execute(f"{_BEGIN} SET LOCAL statement_timeout = '{lane.statement_seconds}s'")
+            await connection.execute(
+                f"BEGIN ISOLATION LEVEL READ COMMITTED {lane.access}; {_SETTINGS} "
+                f"SET LOCAL statement_timeout = '{lane.statement_seconds}s'"
+            )
             try:
                 yield connection
             except asyncpg.LockNotAvailableError:
@@ -87,8 +90,10 @@ class Database:
                 raise InvalidInput(f"'{self.config.table}' cannot be read: {explain(error)}.") from None
             await connection.execute("COMMIT")
 
-    async def rows(self, query: str, lane: Lane, framing: Framing) -> AsyncGenerator[list[bytes], None]:
-        """The query's rows as COPY bytes, in lists that are bounded in rows and in bytes."""
+    async def rows(
+        self, query: str, lane: Lane, framing: Framing, *, after: str = ""
+    ) -> AsyncGenerator[list[bytes], None]:
+        """The query's rows as COPY bytes, in lists that are bounded in rows and in bytes. `after` runs first."""
         send, receive = anyio.create_memory_object_stream[list[bytes]]()
         pieces: list[bytes] = []
         size = 0
@@ -108,6 +113,8 @@ class Database:
         async def copy() -> None:
             with send:
                 async with self.reading(lane) as connection:
+                    if after:
+                        await connection.execute(after)
                     await connection.copy_from_query(query, output=collect, format=framing.format)
                 await send.send(framing.split(b"".join(pieces), is_last=True))
 

@@ -167,7 +167,8 @@ def cursor_warnings(table: Table, cursor: TableColumn, writers: Writers) -> list
 def no_cursor(table: Table) -> str:
     return (
         f"No column of '{table.name}' suits as a cursor: none is a timestamp or a growing id. Set cursor_column "
-        "to one that grows, or add one, such as: updated_at timestamptz NOT NULL DEFAULT now()."
+        "to one that grows, or add one, such as: updated_at timestamptz NOT NULL DEFAULT now(). "
+        "A table can also be read with no cursor, by mode: replication."
     )
 
 

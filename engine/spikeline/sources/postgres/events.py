@@ -35,7 +35,7 @@ class EventSql:
             "type": f"{literal(plan.table.name)}::text",
             "text": self._text(),
             "payload": self._payload,
-            "op": "'upsert'::text",
+            "op": "'insert'::text" if config.mode == "replication" else "'upsert'::text",
             "total": self._count(config.count_field),
             "errors": self._count(config.error_count_field),
             "mark": f"nullif(concat_ws(' ', {', '.join(marks)}), '')" if marks else None,

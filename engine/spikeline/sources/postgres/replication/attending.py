@@ -1,0 +1,119 @@
+"""Replication's part in discovering, checking, changing and deleting a source."""
+
+from contextlib import suppress
+from typing import Any
+
+import anyio
+import asyncpg
+
+from spikeline.errors import InvalidInput, SpikelineError
+from spikeline.postgres import Connection
+from spikeline.secrets import explain
+from spikeline.sources.feed import Feed
+from spikeline.sources.postgres.config import PostgresConfig
+from spikeline.sources.postgres.database import Database
+from spikeline.sources.postgres.plan import Plan
+from spikeline.sources.postgres.replication.layout import Layout, layout_of
+from spikeline.sources.postgres.replication.readiness import obstacles
+from spikeline.sources.postgres.replication.slot import Slot
+
+GLANCE_SECONDS = 2
+
+_FAILURES = (SpikelineError, OSError, asyncpg.PostgresError, asyncpg.InterfaceError)
+_FOOTPRINT = (
+    "makes a publication and a replication slot in this database. The slot holds WAL while Spikeline is off "
+    "or the source is paused. Deleting the source drops both."
+)
+
+
+async def advice(connection: Connection, config: PostgresConfig, plan: Plan) -> list[str]:
+    """For discovery: what replication lacks, and in cursor mode an offer of it."""
+    if config.mode == "cursor" and plan.table.kind not in ("table", "partitioned table"):
+        return []
+    layout = await layout_of(connection, config, plan)
+    lacking = await obstacles(connection, layout, has_slot=False, is_waived=config.allow_unlimited_wal)
+    if config.mode == "replication":
+        return [*lacking, *_warnings(layout)]
+    readiness = f"It needs this first. {' '.join(lacking)}" if lacking else "The database is ready for it."
+    return [
+        f"mode: replication would show every change, deletes included. Ask the user: it {_FOOTPRINT} {readiness}"
+    ]
+
+
+async def check(
+    connection: Connection, config: PostgresConfig, plan: Plan, slot: Slot | None
+) -> tuple[Plan, list[str]]:
+    """The plan that replication goes by, and warnings. A source that was declared before may have a `slot`."""
+    if not config.timeline:
+        raise InvalidInput(
+            "timeline: false works only with mode: cursor. Set a short retention instead, such as 1h: "
+            "events stay until the sinks have them."
+        )
+    layout = await layout_of(connection, config, plan)
+    has_slot = slot is not None and await slot.state(connection) is not None
+    if lacking := await obstacles(
+        connection, layout, has_slot=has_slot, is_waived=config.allow_unlimited_wal
+    ):
+        raise InvalidInput(f"'{plan.table.name}' cannot be replicated. {' '.join(lacking)}")
+    return layout.plan, _warnings(layout)
+
+
+async def retained_wal(slot: Slot) -> dict[str, Any]:
+    """Nothing if the database does not answer soon, since a status has to."""
+    if slot.database.config.mode == "replication":
+        with anyio.move_on_after(GLANCE_SECONDS), suppress(*_FAILURES):
+            async with slot.database.reading() as connection:
+                if state := await slot.state(connection):
+                    return {"slot": slot.name, **state.status}
+    return {}
+
+
+async def remove(slot: Slot, *, siblings: bool = True) -> list[str]:
+    try:
+        if slot.database.config.mode == "replication":
+            await slot.drop(siblings=siblings)
+    except _FAILURES as error:
+        return [
+            f"Its replication slot or publication could not be dropped, and a slot goes on holding WAL. "
+            f"Run in the source's database: {slot.drop_sql} The cause: {explain(error)}"
+        ]
+    return []
+
+
+async def give_way(slot: Slot, successor: Slot) -> list[str]:
+    """Drops the slot, unless the new config reads the same one."""
+    before, after = slot.database.config, successor.database.config
+    if (after.mode, after.table) == (before.mode, before.table) and (
+        after.dsn == before.dsn or await _is_shared(slot, successor)
+    ):
+        return []
+    return await remove(slot, siblings=False)
+
+
+async def clear_up(database: Database, feed: Feed) -> None:
+    """Before cursor mode runs: a crash may have come between a change of mode and `give_way`."""
+    if "slot" in (feed.position or {}):
+        await Slot(database, feed.source.uid).drop(siblings=True)
+        feed.report("starting", slot=None, retained_wal_bytes=None, wal_bytes_until_lost=None)
+
+
+async def _is_shared(slot: Slot, successor: Slot) -> bool:
+    """Whether two addresses lead to one database. After a change of password the old one leads nowhere."""
+    places = []
+    for each in (successor, slot):
+        with suppress(*_FAILURES):
+            async with each.database.reading() as connection:
+                places.append(
+                    await connection.fetchval("SELECT current_database() || pg_postmaster_start_time()")
+                )
+    return places[0] == places[1] if len(places) == 2 else bool(await retained_wal(successor))
+
+
+def _warnings(layout: Layout) -> list[str]:
+    found = [f"Replication {_FOOTPRINT}"]
+    if not layout.has_old_rows:
+        found.append(
+            "Updates and deletes carry no old values but the key's. To have them all, at the cost of more WAL, "
+            "set REPLICA IDENTITY FULL on the table and on any partitions."
+        )
+    return found

@@ -1,0 +1,216 @@
+"""Runs a replicating source: opens its slot, copies the table, and then follows its changes."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+
+import anyio
+import msgspec
+
+from spikeline.errors import InvalidInput
+from spikeline.sources.feed import Feed
+from spikeline.sources.postgres.catalog import describe
+from spikeline.sources.postgres.database import ATTENDED, Database
+from spikeline.sources.postgres.plan import plan_for
+from spikeline.sources.postgres.replication import readiness
+from spikeline.sources.postgres.replication.casting import Caster, Lines
+from spikeline.sources.postgres.replication.copying import Copied, Copier
+from spikeline.sources.postgres.replication.identity import Identity
+from spikeline.sources.postgres.replication.layout import Layout, layout_of
+from spikeline.sources.postgres.replication.pgoutput import Changes, Decoder
+from spikeline.sources.postgres.replication.position import Position
+from spikeline.sources.postgres.replication.recording import Recorder
+from spikeline.sources.postgres.replication.slot import Slot, SlotState
+from spikeline.sources.postgres.replication.sweeping import Sweeper
+from spikeline.store import jobs
+from spikeline.tasks import background
+from spikeline.writer.pipeline import pipe
+
+PEEK_BYTES = 512 << 20
+"""Of WAL. Each peek decodes again from the slot's restart point, so few large ones are much the cheapest."""
+PATIENCE_SECONDS = 1
+
+GUARANTEE = "exact: each committed change is stored once and in commit order, deletes included."
+_WAITING = "Postgres makes a slot only once the transactions that were open in it have ended."
+
+
+class Follower:
+    _layout: Layout
+    _recorder: Recorder
+
+    def __init__(self, database: Database, feed: Feed) -> None:
+        self._database = database
+        self._feed = feed
+        self._slot = Slot(database, feed.source.uid)
+
+    async def run(self) -> None:
+        state = await self._look()
+        self._recorder = Recorder(self._feed, self._resumed(has_slot=state is not None))
+        while True:
+            position = self._recorder.position
+            if position.stage != "opening" and (fault := self._fault(state)):
+                position.has_rows |= position.stage != "copying" or bool(position.ranges)
+                position.stage, position.gap = "opening", fault
+            if position.stage == "opening" or state is None:
+                await self._open()
+            elif position.stage == "copying":
+                await self._copy()
+            elif position.stage == "sweeping":
+                await self._sweep()
+            else:
+                await self._stream(state)
+            state = await self._look()
+
+    async def _look(self) -> SlotState | None:
+        config = self._database.config
+        async with self._database.reading() as connection:
+            # The table is described second, so that every change up to the WAL's end fits the description.
+            state = await self._slot.state(connection)
+            plan = plan_for(config, await describe(connection, config.table or ""))
+            self._layout = await layout_of(connection, config, plan)
+        await self._feed.reshape(self._layout.plan.shape)
+        return state
+
+    def _resumed(self, *, has_slot: bool) -> Position:
+        table, saved = self._layout.plan.table, self._feed.position or {}
+        origin = [table.database, table.schema, table.name]
+        if "slot" in saved and (saved["origin"] == origin or (has_slot and saved["slot"] == self._slot.name)):
+            return msgspec.convert(saved | {"slot": self._slot.name, "origin": origin}, Position)
+        return Position(self._slot.name, origin, keys=[])
+
+    def _fault(self, state: SlotState | None) -> str | None:
+        """Why the stream can no longer be trusted to hold every change."""
+        position, layout = self._recorder.position, self._layout
+        if state is None:
+            return "its replication slot was dropped"
+        if not state.is_usable:
+            return "Postgres gave up its replication slot, which had passed max_slot_wal_keep_size"
+        if state.confirmed > position.lsn or state.flushed < position.lsn:
+            return "its replication slot is not where it was left"
+        if state.published != [layout.plan.table.oid]:
+            return "the table was replaced, or taken out of its publication"
+        if readiness.table_obstacles(layout) or [key.name for key in layout.plan.keys] != position.keys:
+            return "its key or its replica identity changed"
+        if any(
+            part.brought_rows and str(part.oid) not in position.files for part in layout.parts if layout.files
+        ):
+            return "a table that had rows became a partition of it"
+        if position.ranges and not set(position.hashed) <= {column.name for column in layout.plan.columns}:
+            return "it lost a column while it was being copied"
+        return None
+
+    async def _open(self) -> None:
+        recorder, layout = self._recorder, self._layout
+        await recorder.save()
+        # First, because a table that has lost its replica identity takes no updates while it is published.
+        await self._slot.drop(siblings=True)
+        async with self._database.reading() as connection:
+            is_waived = self._database.config.allow_unlimited_wal
+            if lacking := await readiness.obstacles(connection, layout, has_slot=False, is_waived=is_waived):
+                raise InvalidInput(" ".join(lacking))
+        try:
+            async with background(self._explain_wait):
+                await self._slot.create(layout.plan.table)
+            state = await self._look()
+            recorder.position.lsn, recorder.position.ordinal = state.confirmed if state else 0, 0
+            await recorder.begin_copy(self._layout)
+        except BaseException as error:
+            with anyio.move_on_after(ATTENDED.statement_seconds, shield=True), suppress(Exception):
+                # A run that is merely stopped leaves them to the next, which may have begun.
+                if isinstance(error, InvalidInput) or not await self._is_still_declared():
+                    await self._slot.drop()
+            raise
+
+    async def _explain_wait(self) -> None:
+        await anyio.sleep(PATIENCE_SECONDS)
+        self._feed.report("waiting", error=_WAITING)
+
+    async def _is_still_declared(self) -> bool:
+        async with self._feed.store.control() as connection:
+            job = await jobs.by_id(connection, self._feed.source.id)
+        config = job.spec["config"] if job and not job.deleted else {}
+        return all(config.get(name) == self._feed.source.spec["config"][name] for name in ("mode", "table"))
+
+    async def _copy(self) -> None:
+        estimate, rows = self._layout.plan.table.estimated_rows, 0
+
+        async def store(copied: Copied) -> None:
+            nonlocal rows
+            await self._recorder.store_copied(copied)
+            rows += len(copied.events.lines)
+            progress = {"rows": rows} | ({"estimated_rows": estimate} if estimate >= max(rows, 1) else {})
+            self._feed.report("backfilling", guarantee=GUARANTEE, progress=progress)
+
+        copier = Copier(self._database, self._layout, self._identity(), self._feed.source.name)
+        await pipe(copier.chunks(self._recorder.position.ranges), store, spare=1)
+
+    async def _sweep(self) -> None:
+        await Sweeper(self._recorder, self._caster()).sweep(asks_table=False)
+        self._recorder.position.stage = "streaming"
+        await self._recorder.save()
+
+    async def _follow_partitions(self) -> None:
+        position, files = self._recorder.position, self._layout.files
+        if not position.files.items() <= files.items():
+            await Sweeper(self._recorder, self._caster()).sweep(asks_table=True)
+        position.files = files
+
+    async def _stream(self, state: SlotState) -> None:
+        """Takes one peek, and rests if that reached the end of the WAL."""
+        recorder, position, started = self._recorder, self._recorder.position, anyio.current_time()
+        # A long transaction holds the restart point back, and peeks grow with the WAL that they must go over.
+        end = min(state.flushed, state.confirmed + max(PEEK_BYTES, state.confirmed - state.restart))
+        stored = position.lsn, position.ordinal
+        if end > position.lsn:
+            await self._store_changes(end)
+        has_news = stored != (position.lsn, position.ordinal)
+        if end == state.flushed:
+            await self._follow_partitions()
+        if end > position.lsn:
+            position.lsn, position.ordinal = end, 0
+            position.ranges = position.ranges if position.ranges and end < position.ranges[-1].lsn else []
+            await recorder.save()
+        if end == state.flushed:
+            warning = readiness.UNLIMITED_WAL if state.is_unlimited else None
+            detail = {"slot": self._slot.name, "guarantee": GUARANTEE, "warning": warning, **state.status}
+            self._feed.report("ok", progress=None, **detail)
+        # Even with nothing new, since Postgres moves the restart point only one step for each call.
+        await self._slot.advance(end)
+        if end == state.flushed:
+            await self._rest(0 if has_news else anyio.current_time() - started)
+
+    async def _store_changes(self, end: int) -> None:
+        """Decoding, casting and storing each work on a batch of their own."""
+        decoder, caster = Decoder(self._layout, self._recorder.position), self._caster()
+        started = anyio.current_time()
+
+        async def decoded() -> AsyncGenerator[Changes, None]:
+            async with aclosing(self._slot.peek(end)) as batches:
+                async for messages in batches:
+                    for changes in decoder.decode(messages):
+                        yield changes
+
+        async def cast() -> AsyncGenerator[tuple[Changes, Lines], None]:
+            async with aclosing(decoded()) as batches:
+                async for changes in batches:
+                    yield changes, await caster.cast(changes)
+
+        async def store(batch: tuple[Changes, Lines]) -> None:
+            await self._recorder.store_changes(*batch)
+            if anyio.current_time() - started > PATIENCE_SECONDS + self._feed.poll_seconds:
+                self._feed.report("backfilling")
+
+        await pipe(cast(), store, spare=1)
+
+    async def _rest(self, idle_seconds: float) -> None:
+        """Files notes meanwhile. Going over WAL that holds nothing new takes at most half of the time."""
+        deadline = anyio.current_time() + max(self._feed.poll_seconds, idle_seconds)
+        roster = self._recorder.roster
+        while roster.has_notes and anyio.current_time() < deadline + PATIENCE_SECONDS:
+            await roster.file_note()
+        await anyio.sleep_until(deadline)
+
+    def _identity(self) -> Identity:
+        return Identity(self._layout, self._recorder.position.hashed)
+
+    def _caster(self) -> Caster:
+        return Caster(self._database, self._layout, self._identity(), self._feed.source.name)

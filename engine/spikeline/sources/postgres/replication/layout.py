@@ -1,0 +1,123 @@
+"""What replication has to know of a table, beyond the plan that cursor mode makes."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from spikeline.postgres import Connection
+from spikeline.postgres.sql import identifier
+from spikeline.sources.postgres.catalog import TableColumn
+from spikeline.sources.postgres.config import PostgresConfig
+from spikeline.sources.postgres.plan import Plan
+
+FULL = "f"
+
+_PARTS = """
+    SELECT c.oid, nspname, relname, relkind::text, relpersistence = 'p', relreplident::text,
+        ARRAY(
+            SELECT attname::text FROM pg_index,
+                unnest((indkey::int2[])[0:indnkeyatts - 1]) WITH ORDINALITY AS key(number, place), pg_attribute
+            WHERE indrelid = c.oid AND (attrelid, attnum) = (c.oid, number) AND indisvalid AND indimmediate
+              AND CASE relreplident WHEN 'i' THEN indisreplident ELSE relreplident = 'd' AND indisprimary END
+            ORDER BY place
+        ),
+        relfilenode,
+        pg_relation_size(c.oid) > 0 AND EXISTS (
+            SELECT FROM pg_inherits i, pg_type t WHERE inhrelid = c.oid AND t.oid = reltype AND NOT i.xmin = t.xmin
+        )
+    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE c.oid = ANY(ARRAY(SELECT relid::oid FROM pg_partition_tree($1::oid::regclass) WHERE isleaf))
+       OR (c.oid = $1 AND relkind <> 'p')
+    ORDER BY c.oid
+"""
+_COLUMNS = """
+    SELECT attname, attgenerated::text, CASE WHEN attcollation <> 0 THEN attcollation::regcollation::text END
+    FROM pg_attribute WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped
+"""
+
+
+class Part(NamedTuple):
+    """A table that holds rows: the table itself, or one of its partitions."""
+
+    oid: int
+    schema: str
+    name: str
+    kind: str
+    is_logged: bool
+    identity: str
+    """The kind of its replica identity, as pg_class spells it."""
+    identity_columns: list[str]
+    file: int
+    brought_rows: bool
+    """Whether it has rows, and was made before it became a partition."""
+
+    @property
+    def sql(self) -> str:
+        return identifier(self.schema, self.name)
+
+
+@dataclass(frozen=True)
+class Layout:
+    plan: Plan
+    parts: list[Part]
+    generated: dict[str, str]
+    """The kind of each generated column, as pg_attribute spells it."""
+    collations: dict[str, str]
+    named: set[str]
+    """The columns that labels, templates and the like are made from."""
+
+    @property
+    def has_old_rows(self) -> bool:
+        return all(part.identity == FULL for part in self.parts)
+
+    @property
+    def files(self) -> dict[str, int]:
+        """Postgres publishes nothing when a partition is truncated, attached or detached, but these show it."""
+        return {str(part.oid): part.file for part in self.parts if part.oid != self.plan.table.oid}
+
+    @property
+    def unidentified(self) -> list[Part]:
+        """The parts whose updates and deletes would not say which row they are about."""
+        keys = {key.name for key in self.plan.keys}
+        return [
+            part
+            for part in self.parts
+            if part.identity != FULL
+            and not (keys and keys <= set(part.identity_columns) - self.generated.keys())
+        ]
+
+    @property
+    def carried(self) -> list[TableColumn]:
+        """The columns that are taken from a change: those read, and those that generated ones are made from."""
+        names = {name for column in self.plan.columns for name in self.inputs_of(column.name)}
+        return [column for column in self.plan.table.columns.values() if column.name in names]
+
+    def inputs_of(self, name: str) -> set[str]:
+        """The stored columns that give a column's value. Replication leaves generated columns out."""
+        if name not in self.generated:
+            return {name}
+        columns = self.plan.table.columns
+        return {
+            other
+            for other in columns.keys() - self.generated.keys()
+            if re.search(rf"(?<!\w){re.escape(identifier(other)[1:-1])}(?!\w)", columns[name].default)
+        }
+
+
+async def layout_of(connection: Connection, config: PostgresConfig, plan: Plan) -> Layout:
+    table = plan.table
+    parts = [Part(*row) for row in await connection.fetch(_PARTS, table.oid)]
+    if not table.primary_key and [part.oid for part in parts] == [table.oid]:
+        unique = [table.columns[name] for name in parts[0].identity_columns]
+        if all(column in plan.columns or column in table.open_columns() for column in unique):
+            columns = [column for column in table.columns.values() if column in plan.columns + unique]
+            plan = replace(plan, columns=columns, keys=unique)
+    rows = await connection.fetch(_COLUMNS, table.oid)
+    fields = [field for option, field in config.named_fields() if not option.endswith("_column")]
+    return Layout(
+        plan,
+        parts,
+        generated={name: kind for name, kind, _ in rows if kind},
+        collations={name: collation for name, _, collation in rows if collation},
+        named={column.name for field in fields if (column := table.column_of(field))},
+    )

@@ -1,0 +1,190 @@
+"""Takes pgoutput's messages apart. Values stay the text that Postgres wrote, since Postgres will read them."""
+
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from struct import Struct
+
+from spikeline.sources.postgres.replication.layout import Layout
+from spikeline.sources.postgres.replication.position import Position, first_to_see
+from spikeline.sources.postgres.replication.slot import MESSAGE_START
+
+# Random, so that no value can foresee them.
+NULL = b"\x02" + secrets.token_urlsafe(6).encode()
+ABSENT = b"\x03" + secrets.token_urlsafe(6).encode()
+"""A value that the message does not give."""
+
+# Their absent values may be looked up, and may be large.
+MOST_PARTIAL_ROWS = 200
+
+INSERT, UPDATE, DELETE = b"insert", b"update", b"delete"
+BEFORE = b"before"
+"""The old version of the next row."""
+
+_BEGIN, _RELATION, _INSERT, _UPDATE, _DELETE, _TRUNCATE = b"BRIUDT"
+_TEXT, _NULL, _NEW, _OLD_ROW = b"tnNO"
+_TUPLE_START = MESSAGE_START + 5
+_EPOCH = datetime(2000, 1, 1)  # noqa: DTZ001
+_read_begin = Struct(">QqI").unpack_from
+_read_length = Struct(">I").unpack_from
+
+
+@dataclass
+class Changes:
+    """Consecutive changes, as rows of the layout's carried columns."""
+
+    values: list[bytes] = field(default_factory=list)
+    """Row after row."""
+    ops: list[bytes] = field(default_factory=list)
+    times: list[bytes] = field(default_factory=list)
+    """Commit times, in UTC."""
+    partial: list[int] = field(default_factory=list)
+    """The rows that may have absent values."""
+    wanted: dict[int, list[int]] = field(default_factory=dict)
+    """For some of those, the columns to look up in the table."""
+    bounds: dict[int, bytes] = field(default_factory=dict)
+    """For a row that part of the first copy saw: the identity above which the copy has it."""
+    truncated_at: bytes | None = None
+    """Set if a truncate follows these rows."""
+    lsn: int = 0
+    ordinal: int = 0
+
+
+class Decoder:
+    """Decodes one peek. It leaves out what is stored already, and what the whole first copy saw."""
+
+    def __init__(self, layout: Layout, position: Position) -> None:
+        self._layout = layout
+        self._names = [column.name for column in layout.carried]
+        self._keys = self._places_of({key.name for key in layout.plan.keys})
+        self._needed = self._places_of(layout.named)
+        self._has_old_rows = layout.has_old_rows
+        self._stored = position.lsn, position.ordinal
+        self._ranges = position.ranges
+        self._changes = Changes()
+        self._partial_rows = 0
+        # Of the table, as the last Relation message gave it.
+        self._width = 0
+        self._picks: list[int | None] | None = None
+        self._renamed: list[int] = []
+        # Of the transaction.
+        self._lsn = self._ordinal = 0
+        self._skipped: float = 0
+        self._time = b""
+        self._bound: bytes | None = None
+
+    def decode(self, messages: list[bytes]) -> Iterator[Changes]:
+        for message in messages:
+            kind = message[MESSAGE_START]
+            if kind == _BEGIN:
+                self._begin(message)
+            elif kind in (_INSERT, _UPDATE, _DELETE, _TRUNCATE):
+                self._ordinal += 1
+                if self._ordinal <= self._skipped:
+                    continue
+                if kind == _INSERT:
+                    self._add(INSERT, self._row(message, _TUPLE_START)[0])
+                elif kind == _UPDATE:
+                    self._update(message)
+                elif kind == _DELETE:
+                    self._add(DELETE, self._old_row(message)[0])
+                else:
+                    # It undoes the whole copy, so all that follows is news.
+                    self._changes.truncated_at, self._ranges, self._bound = self._time, [], None
+                if kind == _TRUNCATE or self._partial_rows >= MOST_PARTIAL_ROWS:
+                    yield self._take()
+            elif kind == _RELATION:
+                # Values of a column's old type and of its new one stay apart.
+                if self._changes.ops:
+                    yield self._take()
+                self._relation(message)
+        if self._changes.ops:
+            yield self._take()
+
+    def _take(self) -> Changes:
+        changes, self._changes, self._partial_rows = self._changes, Changes(), 0
+        changes.lsn, changes.ordinal = self._lsn, self._ordinal
+        return changes
+
+    def _begin(self, message: bytes) -> None:
+        self._lsn, microseconds, xid = _read_begin(message, MESSAGE_START + 1)
+        self._time = (_EPOCH + timedelta(0, 0, microseconds)).isoformat().encode()
+        self._ordinal, self._skipped, self._bound = 0, 0, None
+        if self._lsn <= self._stored[0]:
+            self._skipped = self._stored[1] if self._lsn == self._stored[0] else float("inf")
+        if self._ranges and self._lsn < self._ranges[-1].lsn:
+            first = first_to_see(self._ranges, xid)
+            if first == 0:
+                self._skipped = float("inf")
+            elif last := self._ranges[first - 1].last:
+                self._bound = last.encode()
+
+    def _relation(self, message: bytes) -> None:
+        # A partition's own message comes too, though its changes are spelt as the whole table's.
+        if _read_length(message, MESSAGE_START + 1)[0] != self._layout.plan.table.oid:
+            return
+        _, _, rest = message[_TUPLE_START:].split(b"\0", 2)
+        self._width, at, names = int.from_bytes(rest[1:3]), 3, []
+        for _ in range(self._width):
+            end = rest.index(b"\0", at + 1)
+            names.append(rest[at + 1 : end].decode())
+            at = end + 9
+        picks = [names.index(name) if name in names else None for name in self._names]
+        self._picks = None if names == self._names else picks
+        # A column that the table has lost may be one that it has gained, under its former name.
+        has_lost = not set(names) <= self._layout.plan.table.columns.keys()
+        self._renamed = [place for place, pick in enumerate(picks) if pick is None and has_lost]
+
+    def _row(self, message: bytes, at: int) -> tuple[list[bytes], int]:
+        """The tuple whose marker is at this offset, and the offset after it."""
+        row, at = [], at + 3
+        for _ in range(self._width):
+            if message[at] == _TEXT:
+                start = at + 5
+                at = start + _read_length(message, at + 1)[0]
+                row.append(message[start:at])
+            else:
+                row.append(NULL if message[at] == _NULL else ABSENT)
+                at += 1
+        if self._picks is not None:
+            row = [ABSENT if pick is None else row[pick] for pick in self._picks]
+        return row, at
+
+    def _old_row(self, message: bytes) -> tuple[list[bytes], int]:
+        row, at = self._row(message, _TUPLE_START)
+        # The marker follows the whole table's replica identity, and the values each partition's.
+        if not (message[_TUPLE_START] == _OLD_ROW and self._has_old_rows):
+            row = [ABSENT if value is NULL else value for value in row]
+        return row, at
+
+    def _update(self, message: bytes) -> None:
+        if message[_TUPLE_START] == _NEW:
+            self._add(UPDATE, self._row(message, _TUPLE_START)[0])
+            return
+        old, at = self._old_row(message)
+        new, _ = self._row(message, at)
+        if ABSENT in new:
+            new = [before if value is ABSENT else value for before, value in zip(old, new, strict=True)]
+        self._add(BEFORE, old)
+        self._add(UPDATE, new, has_moved=any(old[place] != new[place] for place in self._keys))
+
+    def _add(self, op: bytes, row: list[bytes], *, has_moved: bool = False) -> None:
+        changes = self._changes
+        if ABSENT in row:
+            changes.partial.append(len(changes.ops))
+            if op in (INSERT, UPDATE):
+                self._partial_rows += 1
+                # Under a new key the row is new to a sink, which so has no value to keep.
+                places = range(len(row)) if has_moved else {*self._needed, *self._renamed}
+                if self._keys and (wanted := [place for place in places if row[place] is ABSENT]):
+                    changes.wanted[len(changes.ops)] = wanted
+        if self._bound:
+            changes.bounds[len(changes.ops)] = self._bound
+        changes.values += row
+        changes.ops.append(op)
+        changes.times.append(self._time)
+
+    def _places_of(self, names: set[str]) -> list[int]:
+        inputs = {stored for name in names for stored in self._layout.inputs_of(name)}
+        return [place for place, name in enumerate(self._names) if name in inputs]

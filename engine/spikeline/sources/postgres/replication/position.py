@@ -1,0 +1,61 @@
+"""How far the first copy and the stream of changes have come."""
+
+from bisect import bisect_left
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+Stage = Literal["opening", "copying", "sweeping", "streaming"]
+
+_XIDS = 1 << 32
+
+
+class Range(Struct, frozen=True, array_like=True):
+    """Rows that one statement copied. They begin where the range before it ends."""
+
+    oldest: int
+    upcoming: int
+    running: frozenset[int]
+    """These three are the statement's snapshot."""
+    lsn: int
+    """Whatever the snapshot saw had committed before this point in the WAL."""
+    last: str | None
+    """The identity of its last row. None if it reaches the table's end."""
+
+    def saw(self, xid: int) -> bool:
+        """The stream gives an id without its epoch, so it is taken to be the nearest to the snapshot's."""
+        full = self.upcoming + (xid - self.upcoming + _XIDS // 2) % _XIDS - _XIDS // 2
+        return full < self.oldest or (full < self.upcoming and full not in self.running)
+
+
+class Position(Struct):
+    slot: str
+    origin: list[str]
+    """The database, schema and table."""
+    keys: list[str]
+    hashed: list[str] = []
+    """With no keys: the columns whose hash orders the copy."""
+    stage: Stage = "opening"
+    copy: int = 0
+    """The number of the latest copy. The first is 1."""
+    has_rows: bool = False
+    """Whether an earlier copy stored any, which the latest has to make good."""
+    gap: str | None = None
+    """Why changes were lost, until the timeline has been told."""
+    ranges: list[Range] = []
+    """Kept until the stream has passed everything that they saw."""
+    lsn: int = 0
+    ordinal: int = 0
+    """Stored are the transactions that committed before `lsn`, and so many changes of the one that did there."""
+    files: dict[str, int] = {}
+    """The file of each partition, by its oid."""
+
+    def stored_form(self) -> dict[str, Any]:
+        stored: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
+        return stored
+
+
+def first_to_see(ranges: list[Range], xid: int) -> int:
+    """Each snapshot sees all that the one before it saw, so the ranges from this index on hold the transaction."""
+    return bisect_left(ranges, True, key=lambda copied: copied.saw(xid))

@@ -1,0 +1,86 @@
+"""The rows that a source's table holds, each with its entity's key. It outlives the rows' events.
+
+Both are kept as COPY spelt them. A batch only adds a note, and notes are filed when there is time or need.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from spikeline.sources.feed import Feed
+from spikeline.store.log import Append
+
+Entries = dict[bytes, bytes | None]
+"""An entity's key by a row's identity. None for a row that is gone."""
+
+_FILE = """
+    WITH note AS (
+        DELETE FROM spikeline.roster_notes
+        WHERE source_id = $1 AND id = (SELECT min(id) FROM spikeline.roster_notes WHERE source_id = $1)
+        RETURNING *
+    ), gone AS (
+        DELETE FROM spikeline.roster WHERE source_id = $1 AND spikeline.shortened(identity) = ANY(ARRAY(
+            SELECT spikeline.shortened(identity) FROM note, unnest(gone) AS identity
+        ))
+    ), present AS (
+        INSERT INTO spikeline.roster AS roster SELECT $1, copy, unnest(identities), unnest(keys) FROM note
+        ON CONFLICT (source_id, spikeline.shortened(identity)) DO UPDATE SET key = excluded.key, copy = excluded.copy
+        WHERE (roster.key, roster.copy) <> (excluded.key, excluded.copy)
+    )
+    SELECT count(*) FROM note
+"""
+# The table's statistics lag behind a first copy, and would make each batch scan all of it.
+_BY_INDEX = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off"
+
+
+@dataclass
+class Roster:
+    feed: Feed
+    has_notes: bool = True
+
+    async def note(self, append: Append, copy: int, entries: Entries) -> None:
+        if not entries:
+            return
+        gone = [identity for identity, key in entries.items() if key is None]
+        for identity in gone:
+            del entries[identity]
+        await append.connection.execute(
+            "INSERT INTO spikeline.roster_notes (source_id, copy, identities, keys, gone) VALUES ($1, $2, $3, $4, $5)",
+            *(self.feed.source.id, copy, list(entries), list(entries.values()), gone),
+        )
+        self.has_notes = True
+
+    async def file_note(self) -> None:
+        async with self.feed.appending() as append:
+            await append.connection.execute(_BY_INDEX)
+            self.has_notes = bool(await append.connection.fetchval(_FILE, self.feed.source.id))
+
+    async def keys_of(self, identities: Iterable[bytes]) -> dict[bytes, bytes]:
+        return await self._fetch(
+            "AND spikeline.shortened(identity) = ANY(ARRAY(SELECT spikeline.shortened(unnest($2::bytea[]))))",
+            list(identities),
+        )
+
+    async def missed_by(self, copy: int, after: bytes, limit: int) -> dict[bytes, bytes]:
+        """Rows that this copy did not meet, from past one identity on."""
+        return await self._fetch(
+            "AND copy < $2 AND spikeline.shortened(identity) > spikeline.shortened($3) "
+            "ORDER BY spikeline.shortened(identity) LIMIT $4",
+            *(copy, after, limit),
+        )
+
+    async def clear(self, append: Append) -> None:
+        for table in ("roster", "roster_notes"):
+            await append.connection.execute(
+                f"DELETE FROM spikeline.{table} WHERE source_id = $1", self.feed.source.id
+            )
+
+    async def _fetch(self, condition: str, *arguments: object) -> dict[bytes, bytes]:
+        while self.has_notes:
+            await self.file_note()
+        async with self.feed.store.writing() as connection, connection.transaction():
+            await connection.execute(_BY_INDEX)
+            rows = await connection.fetch(
+                f"SELECT identity, key FROM spikeline.roster WHERE source_id = $1 {condition}",
+                *(self.feed.source.id, *arguments),
+            )
+        return {row[0]: row[1] for row in rows}

@@ -1,0 +1,177 @@
+"""What each kind of change becomes, on the timeline and in a sink."""
+
+from datetime import timedelta
+
+from tests.sources.postgres.replication.conftest import BY_TENANT, LARGE, ORDERS
+from tests.sources.postgres.test_values import ODD_DEFAULTS, TYPES, VALUES
+
+
+async def test_each_change_lands_on_its_entitys_timeline(replica, app, agent, store):
+    await app.execute(f"{ORDERS} INSERT INTO orders VALUES (1, 'acme'), (2, E'tab\\t\\\\')")
+    await replica.start(labels=BY_TENANT)
+    before = await app.fetchval("SELECT now()")
+    await app.execute("BEGIN; INSERT INTO orders VALUES (9); ROLLBACK")
+    await app.execute(
+        """
+        INSERT INTO orders VALUES (3, 'initech'); UPDATE orders SET tenant_id = 'globex' WHERE id = 3;
+        DELETE FROM orders WHERE id = 3; UPDATE orders SET id = 4 WHERE id = 1
+        """
+    )
+    assert (await replica.events("op", "key", "payload", "previous"))[2:] == [
+        ("insert", "initech", {"id": 3, "tenant_id": "initech", "status": "paid"}, None),
+        ("update", "globex", {"id": 3, "tenant_id": "globex", "status": "paid"}, None),
+        ("delete", "globex", {"id": 3}, None),
+        ("delete", "acme", {"id": 1}, None),
+        ("insert", "acme", {"id": 4, "tenant_id": "acme", "status": "paid"}, {"id": 1}),
+    ]
+    [commit_time] = set((await replica.events("time"))[2:])
+    assert before < commit_time < before + timedelta(seconds=30)
+
+    await store.execute("DELETE FROM spikeline.events")  # As retention would.
+    await app.execute("DELETE FROM orders WHERE id = 2")
+    await replica.catch_up()
+    [event] = await agent.all_events(key="tab\t\\")
+    assert (event["op"], event["payload"]) == ("delete", {"id": 2})
+
+
+async def test_a_full_replica_identity_gives_old_values_and_no_credentials(replica, app):
+    await app.execute(
+        f"""
+        CREATE TABLE orders (id int PRIMARY KEY, password_hash text, level text, body text);
+        INSERT INTO orders VALUES (1, 'hunter2', 'info', {LARGE})
+        """
+    )
+    await replica.start()
+    # Under a publication that left the credential out, each of these would fail the application.
+    await app.execute("ALTER TABLE orders REPLICA IDENTITY FULL; ALTER TABLE orders ALTER level TYPE varchar")
+    await app.execute("UPDATE orders SET level = 'error', password_hash = 'hunter3'")
+    row = dict(await app.fetchrow("SELECT id, level, body FROM orders"))
+    await app.execute("DELETE FROM orders")
+    assert (await replica.events("op", "payload", "previous"))[1:] == [
+        ("update", row, row | {"level": "info"}),
+        ("delete", row, None),
+    ]
+    info, error, deleted = await replica.events("severity")
+    assert deleted == info < error
+    assert "hunter" not in str(await replica.events("events::text"))
+
+
+async def test_payloads_equal_cursor_modes_whatever_the_defaults(replica, app, agent, store):
+    columns = {f"c{number}": type for number, type in enumerate(VALUES)}
+    await app.execute(
+        f"""
+        {TYPES} CREATE DOMAIN present AS text NOT NULL;
+        CREATE TABLE orders (id serial PRIMARY KEY, "odd ""name" present DEFAULT '', flag bool DEFAULT true,
+            twice int GENERATED ALWAYS AS (id * 2) STORED, {", ".join(map(" ".join, columns.items()))})
+        """
+    )
+    database = await app.fetchval("SELECT current_database()")
+    for setting, value in ODD_DEFAULTS.items():
+        await app.execute(f"ALTER DATABASE {database} SET {setting} = {value}")
+    options = {"labels": [{"name": "c19", "primary": True}], "text_template": "{c0} {c5.n} {twice}"}
+    await replica.start(**options)
+    for name, type in columns.items():
+        for value in [*VALUES[type], *(["null"] if type.endswith(("json", "jsonb")) else [])]:
+            await app.execute(f"INSERT INTO orders ({name}) VALUES ($1::text::{type})", value)
+    fields = ("payload::text", "text", "severity", "replace(key, 'polled', 'orders')")
+    streamed = await replica.events(*fields)
+    await agent.create_source(
+        name="polled", connector="postgres", config=replica.config(mode="cursor", **options)
+    )
+    await agent.until_events("polled", len(streamed))
+    assert sorted(await replica.events(*fields)) == sorted(streamed * 2)
+    await app.execute("DELETE FROM orders WHERE id = 1")
+    assert (await replica.events("payload"))[-1] == {"id": 1, "twice": 2}
+
+
+async def test_an_out_of_line_value_survives_in_the_sink(replica, app, warehouse, warehouse_url):
+    await app.execute(
+        f"""
+        CREATE TABLE orders (id int PRIMARY KEY, status text, body text NOT NULL, doc jsonb,
+                             size int GENERATED ALWAYS AS (length(body)) STORED);
+        INSERT INTO orders SELECT n, 'new', {LARGE}, jsonb_build_object('tenant', 'acme', 'more', {LARGE})
+        FROM generate_series(1, 3) AS n
+        """
+    )
+    await replica.start(labels=[{"name": "tenant", "field": "doc.tenant", "primary": True}])
+    await replica.add_sink(warehouse_url)
+    await app.execute(
+        "UPDATE orders SET status = 'paid' WHERE id = 1; UPDATE orders SET id = 20 WHERE id = 2"
+    )
+    await replica.until_sink_is_equal(warehouse)
+    assert set(await replica.events("key")) == {"acme"}
+    assert (await replica.events("payload"))[3].keys() == {"id", "status", "doc"}
+
+
+async def test_truncates_and_changes_of_columns_reach_the_sink(replica, app, warehouse, warehouse_url):
+    await app.execute(
+        f"{ORDERS} ALTER TABLE orders ADD amount numeric, ADD old text; INSERT INTO orders VALUES (1)"
+    )
+    await replica.start()
+    await replica.pause()
+    await app.execute(
+        """
+        TRUNCATE orders; INSERT INTO orders VALUES (2, 'acme', 'new', 1.5, 'x');
+        ALTER TABLE orders DROP old, ADD note text, ALTER amount TYPE int;
+        ALTER TABLE orders RENAME status TO state;
+        UPDATE orders SET note = 'hello'; INSERT INTO orders VALUES (3, 'acme', 'paid', 7, '')
+        """
+    )
+    await replica.manage("resume")
+    _, truncate, early, *_ = await replica.events("op", "payload", "mark")
+    assert truncate[0] == "truncate"
+    assert (early[1]["amount"], early[1]["state"], "old" in early[1]) == ("1.5", "new", False)
+    assert "as text" in early[2]
+    assert (await replica.events("payload"))[-1]["amount"] == 7
+    await warehouse.execute("CREATE TABLE copy (id int PRIMARY KEY, state text, note text)")
+    await replica.add_sink(warehouse_url)
+    await replica.until_sink_is_equal(warehouse, "id, state, note")
+
+
+async def test_a_partitioned_table_reads_as_one(replica, app, warehouse, warehouse_url):
+    await app.execute(
+        """
+        CREATE TABLE orders (id int, tenant_id text, status text, PRIMARY KEY (id)) PARTITION BY RANGE (id);
+        ALTER TABLE orders REPLICA IDENTITY FULL;
+        CREATE TABLE low PARTITION OF orders FOR VALUES FROM (0) TO (10);
+        CREATE TABLE high (status text, tenant_id text, id int NOT NULL);
+        ALTER TABLE orders ATTACH PARTITION high FOR VALUES FROM (10) TO (20);
+        INSERT INTO orders VALUES (1, 'acme', 'new'), (2, 'acme', 'new'), (11, 'globex', 'new')
+        """
+    )
+    await replica.start(labels=BY_TENANT)
+    await replica.add_sink(warehouse_url)
+    await app.execute(
+        """
+        CREATE TABLE later PARTITION OF orders DEFAULT; UPDATE orders SET id = 21 WHERE id = 1;
+        UPDATE high SET status = 'paid'; INSERT INTO high VALUES ('new', 'globex', 12); DELETE FROM high WHERE id = 11
+        """
+    )
+    await replica.until_sink_is_equal(warehouse)
+    assert (await replica.events("op", "key", "payload"))[-1] == ("delete", "globex", {"id": 11})
+    assert "gap" not in await replica.events("op")
+
+    for unpublished in (
+        "TRUNCATE low",
+        "ALTER TABLE orders DETACH PARTITION high",
+        "ALTER TABLE orders ATTACH PARTITION high FOR VALUES FROM (10) TO (20)",
+    ):
+        await app.execute(unpublished)
+        await replica.until_sink_is_equal(warehouse)
+    await app.execute("TRUNCATE orders; INSERT INTO orders VALUES (5)")
+    await replica.until_sink_is_equal(warehouse)
+    assert (await replica.events("op")).count("gap") == 1
+
+
+async def test_a_unique_index_can_stand_in_for_the_primary_key(replica, app, warehouse, warehouse_url):
+    await app.execute(
+        """
+        CREATE TABLE orders (code text NOT NULL UNIQUE, n int);
+        ALTER TABLE orders REPLICA IDENTITY USING INDEX orders_code_key;
+        INSERT INTO orders VALUES ('a', 1), ('b', 1), (repeat('long', 2000), 1)
+        """
+    )
+    await replica.start()
+    await replica.add_sink(warehouse_url)
+    await app.execute("UPDATE orders SET n = 2; DELETE FROM orders WHERE code = 'a'")
+    await replica.until_sink_is_equal(warehouse)

@@ -1,0 +1,194 @@
+"""The first copy meets the stream with no gap and no double, whatever is written or killed meanwhile."""
+
+import random
+from collections import Counter
+from contextlib import suppress
+
+import anyio
+import asyncpg
+import pytest
+
+from spikeline.errors import Unavailable
+from spikeline.sources.postgres.replication.position import Range
+from spikeline.sources.postgres.replication.recording import Recorder
+from spikeline.tasks import background
+from tests.sources.postgres.replication.conftest import BY_TENANT, ORDERS, Replica
+from tests.support.agent import ServerProcess, eventually
+from tests.support.timescale import timescale_postgres
+
+TABLE = """
+    CREATE TABLE orders (tenant_id text COLLATE "en-x-icu", id int, n int {});
+    INSERT INTO orders SELECT (ARRAY['a', 'B', 'c\\', 'D"'])[1 + n % 4], n / 4 {}, 0 FROM generate_series(0, 199) AS n
+"""
+KEYED = TABLE.format(", PRIMARY KEY (tenant_id, id)", "")
+KEYLESS = TABLE.format("", "/ 3") + "; ALTER TABLE orders REPLICA IDENTITY FULL"
+TENANTS = ["a", "B", "c\\", 'D"']
+
+
+async def write_at_random(connection, dice):
+    """One transaction, parts of which are undone."""
+    await connection.execute("BEGIN")
+    for _ in range(dice.randint(1, 4)):
+        tenant, other, key = dice.choice(TENANTS), dice.choice(TENANTS), dice.randrange(50)
+        row = f"tenant_id = '{tenant}' AND id = {key}"
+        statement = dice.choice(
+            [
+                f"INSERT INTO orders VALUES ('{tenant}', {key}, 0)",
+                f"UPDATE orders SET n = n + 1 WHERE {row}",
+                f"UPDATE orders SET tenant_id = '{other}', id = {dice.randrange(50)}, n = n + 1 WHERE {row}",
+                f"DELETE FROM orders WHERE {row}",
+            ]
+        )
+        ending = dice.choice(["RELEASE part"] * 4 + ["ROLLBACK TO part"])
+        try:
+            await connection.execute(f"SAVEPOINT part; SET LOCAL lock_timeout = 20; {statement}; {ending}")
+        except (asyncpg.UniqueViolationError, asyncpg.LockNotAvailableError):
+            await connection.execute("ROLLBACK TO part")
+    await connection.execute(dice.choice(["COMMIT"] * 5 + ["ROLLBACK"]))
+
+
+async def replayed(replica, *, keyed):
+    """The rows that the events add up to. Each event has to fit those before it, so none is missing or doubled."""
+    rows = Counter() if not keyed else {}
+    for op, payload, previous in await replica.events("op", "payload", "previous"):
+        if keyed:
+            key = payload["tenant_id"], payload["id"]
+            assert (key in rows) == (op != "insert"), (op, payload)
+            before = rows.pop(key, None)
+            assert op != "update" or payload["n"] == before[2] + 1
+            if op != "delete":
+                rows[key] = tuple(payload.values())
+        else:
+            if op != "insert":
+                rows[tuple((previous or payload).values())] -= 1
+                assert min(rows.values()) >= 0
+            rows[tuple(payload.values())] += op != "delete"
+    return sorted(rows.values() if keyed else rows.elements())
+
+
+async def table_of(connection):
+    return sorted(map(tuple, await connection.fetch("TABLE orders")))
+
+
+@pytest.mark.parametrize("table", [KEYED, KEYLESS], ids=["keyed", "keyless"])
+async def test_a_copy_that_is_written_to_and_interrupted_joins_the_stream(
+    replica, app, app_url, table, monkeypatch
+):
+    await app.execute(table)
+    writer, dice, chunks, store_copied = (
+        await asyncpg.connect(app_url),
+        random.Random(1),
+        [],
+        Recorder.store_copied,
+    )
+
+    async def store_and_write(recorder, copied):
+        await store_copied(recorder, copied)
+        chunks.append(copied)
+        with anyio.CancelScope(shield=True):
+            for _ in range(10):
+                await write_at_random(writer, dice)
+        if len(chunks) % 4 == 0:
+            raise Unavailable("Interrupted.", retry_after=0.01)
+
+    monkeypatch.setattr(Recorder, "store_copied", store_and_write)
+    await replica.start(limit=10)
+    await writer.close()
+    assert len({copied.upcoming for copied in chunks[-1].ranges}) > 2
+    assert await replayed(replica, keyed=table == KEYED) == await table_of(app)
+
+
+async def test_a_transaction_of_many_batches_resumes_where_it_broke_off(replica, app, monkeypatch):
+    await app.execute(ORDERS)
+    await replica.start(limit=500)
+    ordinals, store_changes = [], Recorder.store_changes
+
+    async def store_and_fail(recorder, changes, events):
+        await store_changes(recorder, changes, events)
+        ordinals.append(changes.ordinal)
+        if len(ordinals) in (2, 5):
+            raise Unavailable("Interrupted.", retry_after=0.01)
+
+    monkeypatch.setattr(Recorder, "store_changes", store_and_fail)
+    await app.execute("INSERT INTO orders SELECT generate_series(1, 5000)")
+    assert await replica.events("(payload ->> 'id')::int") == list(range(1, 5001))
+    assert len(ordinals) >= 10
+
+
+def test_a_snapshot_knows_its_transactions_across_an_epoch():
+    epoch = 3 << 32
+    copied = Range(epoch - 10, epoch + 10, frozenset({epoch - 5, epoch + 5}), 0, None)
+    assert [copied.saw(offset % (1 << 32)) for offset in (-20, -5, -4, 5, 6, 10)] == [
+        True,
+        False,
+        True,
+        False,
+        True,
+        False,
+    ]
+
+
+@pytest.fixture(params=["default", "with TimescaleDB"])
+def crashing(request, source_postgres):
+    if request.param == "default":
+        yield source_postgres
+    else:  # Its Postgres is a later one.
+        with timescale_postgres() as server:
+            yield server
+
+
+async def test_the_sink_equals_the_source_after_kills_and_crashes(
+    crashing, environment, store, warehouse, warehouse_url
+):
+    url, dice, commits = crashing.create_database(), random.Random(6), Counter()
+    crashing.psql(url, KEYED)
+
+    async def write(seed):
+        dice = random.Random(seed)
+        while True:
+            with suppress(OSError, asyncpg.PostgresError, asyncpg.InterfaceError):
+                # An asynchronous commit can be seen, and yet be undone by a crash.
+                settings = {"synchronous_commit": "on" if seed % 2 else "off"}
+                connection = await asyncpg.connect(url, server_settings=settings)
+                try:
+                    while True:
+                        await write_at_random(connection, dice)
+                        commits[seed] += 1
+                        await anyio.sleep(0.005)
+                finally:
+                    connection.terminate()
+            await anyio.sleep(0.05)
+
+    async def writers():
+        async with anyio.create_task_group() as tasks:
+            for seed in range(3):
+                tasks.start_soon(write, seed)
+
+    def stored():
+        return store.fetchval("SELECT sum(last_seq) FROM spikeline.logs")
+
+    async with ServerProcess(environment) as server:
+        async with background(writers):
+            async with server.agent() as agent:
+                replica = Replica(agent, None, url, store)
+                await replica.create(labels=BY_TENANT, limit=3)
+                await replica.add_sink(warehouse_url)
+            for victim in dice.sample(["Spikeline", "Postgres"] * 2, 4):
+                goal = await stored() + dice.randrange(20, 150)
+                await eventually(stored, goal.__le__)
+                if victim == "Postgres":
+                    crashing.crash()
+                    crashing.start()
+                else:
+                    server.kill()
+                    await store.execute("DELETE FROM spikeline.workers")  # Spares the wait for its lease.
+                    await server.start()
+        async with server.agent() as replica.agent:
+            replica.app = await asyncpg.connect(url)
+            await replica.manage("resume")
+            await replica.until_sink_is_equal(warehouse)
+            assert await replayed(replica, keyed=True) == await table_of(replica.app)
+            await replica.manage("delete")
+            assert not await replica.leftovers()
+            await replica.app.close()
+    assert len(commits) == 3
