@@ -39,7 +39,8 @@ def console(
         settings = load_settings(host=host, port=port)
         if await _is_served(settings):
             async with open_engine(settings, run_jobs=False) as engine:
-                return await invite(engine)
+                await invite(engine)
+            return
         # A server would wait for a port that another program holds. A person wants to be told.
         listen(settings).close()
         typer.echo("No server is running, so this is one. Press Ctrl+C to stop it.", err=True)

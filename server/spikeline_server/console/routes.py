@@ -33,7 +33,7 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "X-Frame-Options": "DENY",
 }
-_LINK_GONE = "This link has expired or has been used."
+_LINK_GONE = "This link has expired, has been used, or was made for another store."
 
 
 def console_routes(engine: Engine) -> list[Route]:

@@ -1,14 +1,18 @@
 // Calls the REST API.
 
 const UNREACHABLE = "Spikeline does not answer, so what is shown may be out of date. Trying again…";
-const SIGNED_OUT = "This session has ended. Run `spikeline console`, or press Sign out and paste the admin token.";
+const SIGNED_OUT =
+  "This session has ended. Run `spikeline console`, or press Sign out and paste the admin token.";
+const READ_MILLISECONDS = 20_000;
 // A little longer than the server gives a call.
-const CALL_MILLISECONDS = 130_000;
+const WORK_MILLISECONDS = 130_000;
+export const RETRY_MILLISECONDS = 2000;
 
 /** A failure that the banner across the page already tells of. */
 export class Disconnected extends Error {}
 
 let tell = () => {};
+let retry;
 
 /** The listener gets what is wrong with the connection after each call: "" if nothing is. */
 export function watchConnection(listener) {
@@ -25,15 +29,18 @@ export async function call(method, path, body) {
       headers: { ...credentials(), ...(body && { "Content-Type": "application/json" }) },
       body: body && JSON.stringify(body),
       cache: "no-store",
-      signal: AbortSignal.timeout(CALL_MILLISECONDS),
+      signal: AbortSignal.timeout(method === "GET" ? READ_MILLISECONDS : WORK_MILLISECONDS),
     });
     reply = response.status === 404 && !isJson(response) ? { error: "No such name." } : await response.json();
   } catch {
     tell(UNREACHABLE);
+    clearTimeout(retry);
+    retry = setTimeout(() => probe().catch(() => {}), RETRY_MILLISECONDS);
     throw new Disconnected("Spikeline did not answer. Check that it is running, then try again.");
   }
-  // A source that refuses its own credentials is a 401 too.
-  if (response.status === 401 && reply.error.includes("spikeline token")) {
+  // A source that refuses its own credentials gives a 401 too, but no GET calls a source.
+  if (response.status === 401 && method !== "GET") await probe();
+  else if (response.status === 401) {
     tell(SIGNED_OUT);
     throw new Disconnected(SIGNED_OUT);
   }
@@ -42,9 +49,11 @@ export async function call(method, path, body) {
   return reply;
 }
 
+const probe = () => get("connectors");
 const isJson = (response) => response.headers.get("Content-Type") === "application/json";
 
-export const get = (path, cursor) => call("GET", cursor ? `${path}?${new URLSearchParams({ cursor })}` : path);
+export const get = (path, cursor) =>
+  call("GET", cursor ? `${path}?${new URLSearchParams({ cursor })}` : path);
 export const post = (path, body) => call("POST", path, body);
 
 /** The path of one source, sink, trigger or secret. The console's own pages go by the same paths. */
@@ -61,7 +70,8 @@ export async function allPages(list, read) {
   return { ...page, [list]: items };
 }
 
-export const getAll = async (list, path = list) => (await allPages(list, (cursor) => get(path, cursor)))[list];
+export const getAll = async (list, path = list) =>
+  (await allPages(list, (cursor) => get(path, cursor)))[list];
 
 export async function signOut() {
   try {

@@ -1,15 +1,16 @@
 // Numbers, times and values as text. Times are UTC, as in the summaries and the API.
 
 const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
-const precise = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
+const precise = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
 
 export const number = (value) => (Math.abs(value) >= 100 ? whole : precise).format(value);
 export const compact = new Intl.NumberFormat("en", { notation: "compact" }).format;
 export const percent = new Intl.NumberFormat("en", { style: "percent", maximumSignificantDigits: 2 }).format;
+export const bytes = (count) => (count < 1e9 ? `${number(count / 1e6)} MB` : `${number(count / 1e9)} GB`);
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 export function duration(seconds) {
-  if (seconds < 90) return `${seconds < 10 ? +seconds.toFixed(1) : Math.round(seconds)} s`;
+  if (seconds < 60) return `${seconds < 10 ? +seconds.toFixed(1) : Math.round(seconds)} s`;
   if (seconds < 90 * 60) return `${Math.round(seconds / 60)} min`;
   return seconds < 2 * 86_400 ? `${Math.round(seconds / 3600)} h` : `${Math.round(seconds / 86_400)} d`;
 }
@@ -18,12 +19,15 @@ export const iso = (time) => new Date(time).toISOString().replace(".000Z", "Z");
 export const day = (time) => iso(time).slice(0, 10);
 export const clock = (time) => iso(time).slice(11, 19);
 export const moment = (time) => (day(time) === day(Date.now()) ? clock(time) : `${day(time)} ${clock(time)}`);
-export const span = (start, end) => `${moment(start)} to ${day(start) === day(end) ? clock(end) : moment(end)}`;
+export const span = (start, end) =>
+  `${moment(start)} to ${day(start) === day(end) ? clock(end) : moment(end)}`;
 
 export const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value ?? null));
 
 /** `cursor_column` as "Cursor column". */
 export function title(name) {
-  const words = name.replaceAll("_", " ").replace(/\b(dsn|url|id|ssl|ca|pem|ttl|sql|rtt|ewma)\b/g, (word) => word.toUpperCase());
+  const words = name
+    .replaceAll("_", " ")
+    .replace(/\b(dsn|url|id|ssl|ca|pem|ttl|sql|rtt|ewma)\b/g, (word) => word.toUpperCase());
   return words[0].toUpperCase() + words.slice(1);
 }

@@ -35,7 +35,9 @@ export function live(signal, render) {
     const isAway = error instanceof Disconnected;
     if (!isAway) patch(problem, error && failure(error));
     if (error && !isAway) content.querySelector(":scope > .loading")?.remove();
-    const rest = isAway ? 0 : Math.min((performance.now() - start) * REST_PER_WORK, LONGEST_REST_MILLISECONDS);
+    const rest = isAway
+      ? 0
+      : Math.min((performance.now() - start) * REST_PER_WORK, LONGEST_REST_MILLISECONDS);
     timer = setTimeout(refreshIfSeen, Math.max(rest, EVERY_MILLISECONDS));
   }
 
@@ -47,7 +49,7 @@ export function live(signal, render) {
 
 /**
  * A live list that `read(cursor)` gives a page at a time, with a button for more. It holds still while it is
- * being read: when it has more than one page, an item that is open, or the focus.
+ * being read: when it has more than one page, or an item that is open or has the keyboard's focus.
  */
 export function liveList(signal, list, read, draw) {
   let items, page;
@@ -55,7 +57,7 @@ export function liveList(signal, list, read, draw) {
   let wanted = 1;
 
   const view = live(signal, async () => {
-    const isRead = pages > 1 || view.matches(":focus-within") || view.querySelector("details[open]");
+    const isRead = pages > 1 || view.querySelector("details[open], details :focus-visible");
     const isMore = pages > 0 && pages < wanted;
     if (isMore || !pages || !isRead) {
       const before = isMore ? items : [];

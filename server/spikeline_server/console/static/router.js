@@ -1,5 +1,6 @@
 // Shows the page that the URL's fragment names, such as #/sources/orders or #/timeline?key=acme.
 
+import { Disconnected, RETRY_MILLISECONDS } from "./api.js";
 import { fill, h } from "./dom.js";
 import { empty, failure } from "./parts/notices.js";
 
@@ -34,6 +35,7 @@ export function startRouter(routes) {
       });
     } catch (error) {
       content = [failure(error), h("p", h("button", { onclick: show }, "Try again"))];
+      if (error instanceof Disconnected) setTimeout(() => page === shown && show(), RETRY_MILLISECONDS);
     }
     if (page !== shown) return;
     fill(main, content);

@@ -11,12 +11,21 @@ export function plainControl(name, schema, value, { isSecret, suggestions }) {
   if (schema.enum) return choice(schema, value);
   const isDocument = schema.anyOf?.some((each) => each.type === "object");
   const shown = value === undefined ? "" : show(schema, value);
-  const input = isDocument || MANY_LINES.test(name) ? h("textarea", { rows: isDocument ? 6 : 3 }) : h("input");
-  Object.assign(input, { value: shown, spellcheck: false, autocomplete: "off", placeholder: schema.default ?? "" });
+  const input =
+    isDocument || MANY_LINES.test(name) || shown.includes("\n")
+      ? h("textarea", { rows: isDocument ? 6 : 3 })
+      : h("input");
+  Object.assign(input, {
+    value: shown,
+    spellcheck: false,
+    autocomplete: "off",
+    placeholder: schema.default ?? "",
+  });
   if (isSecret) conceal(input);
   const offered = suggestions?.length && (schema.type === "array" ? toggles : datalist)(input, suggestions);
   // What was left alone goes back as it came, whatever its type.
-  const read = () => (input.value === shown ? value : parse(schema, input.value, isDocument));
+  const untouched = input.value;
+  const read = () => (input.value === untouched ? value : parse(schema, input.value, isDocument));
   return { input, element: offered ? h("div.stack.tight", input, offered) : input, read };
 }
 
@@ -28,15 +37,22 @@ function checkbox(schema, value) {
 
 function choice(schema, value) {
   const names = schema.default ? schema.enum : ["", ...schema.enum];
-  const input = h("select", names.map((name) => h("option", { value: name }, name || "(default)")));
+  const input = h(
+    "select",
+    names.map((name) => h("option", { value: name }, name || "(default)")),
+  );
   input.value = value ?? schema.default ?? "";
-  return { input, element: input, read: () => (input.value === (schema.default ?? "") ? undefined : input.value) };
+  return {
+    input,
+    element: input,
+    read: () => (input.value === (schema.default ?? "") ? undefined : input.value),
+  };
 }
 
 /** Hides what is typed, unless it is only a reference. */
 function conceal(input) {
   const update = () => {
-    const isHidden = !input.value.startsWith("secret:");
+    const isHidden = !/^(\w+ )?secret:/.test(input.value);
     if (input instanceof HTMLInputElement) input.type = isHidden ? "password" : "text";
     else input.classList.toggle("concealed", isHidden);
   };
@@ -48,16 +64,23 @@ function conceal(input) {
 function datalist(input, suggestions) {
   const id = newId();
   input.setAttribute("list", id);
-  return h("datalist", { id }, suggestions.map((value) => h("option", { value })));
+  return h(
+    "datalist",
+    { id },
+    suggestions.map((value) => h("option", { value })),
+  );
 }
 
 /** A button for each suggestion, which adds it to the list or takes it out. */
 function toggles(input, suggestions) {
   const chosen = () => parseList(input.value);
-  const mark = () => buttons.forEach((button, index) => (button.ariaPressed = chosen().includes(suggestions[index])));
+  const mark = () =>
+    buttons.forEach((button, index) => (button.ariaPressed = chosen().includes(suggestions[index])));
   const buttons = suggestions.map((name) => {
     const onclick = () => {
-      input.value = showList(chosen().includes(name) ? chosen().filter((each) => each !== name) : [...chosen(), name]);
+      input.value = showList(
+        chosen().includes(name) ? chosen().filter((each) => each !== name) : [...chosen(), name],
+      );
       mark();
     };
     return h("button.chip", { type: "button", onclick }, name);
@@ -81,8 +104,14 @@ function parse(schema, typed, isDocument) {
   return (schema.anyOf && !isDocument && jsonList(text)) || text;
 }
 
-const showList = (items) => (items.some((item) => item.includes(",")) ? JSON.stringify(items) : items.join(", "));
-const parseList = (text) => jsonList(text) ?? text.split(",").map((item) => item.trim()).filter(Boolean);
+const showList = (items) =>
+  items.some((item) => item.includes(",")) ? JSON.stringify(items) : items.join(", ");
+const parseList = (text) =>
+  jsonList(text) ??
+  text
+    .split(",")
+    .map((item) => item.trim())
+    .filter(Boolean);
 
 function jsonList(text) {
   try {

@@ -16,8 +16,13 @@ export const mainOptions = (connector) => [...connector.summary.match(/\w+/g), "
 
 /** `config` is a `configForm`. `stored` is the job that is being edited, and `connector` a source's form. */
 export function declarationForm(kind, config, { stored, connector, suggestedName }) {
-  const name = h("input", { required: true, value: stored?.name ?? suggestedName, readonly: Boolean(stored) });
-  const poll = connector?.default_poll && h("input", { value: stored?.poll, placeholder: connector.default_poll });
+  const name = h("input", {
+    required: true,
+    value: stored?.name ?? suggestedName,
+    readonly: Boolean(stored),
+  });
+  const poll =
+    connector?.default_poll && h("input", { value: stored?.poll, placeholder: connector.default_poll });
   const output = h("div.stack", { role: "status" });
 
   async function test() {
@@ -29,7 +34,10 @@ export function declarationForm(kind, config, { stored, connector, suggestedName
     const pace = poll ? { poll: poll.value.trim() || connector.default_poll } : {};
     const declared = { name: name.value.trim(), connector: connector?.name, config: config.read(), ...pace };
     const reply = stored
-      ? await call("PATCH", pathOf(kind, stored.name), { config: changesTo(stored.config, declared.config), ...pace })
+      ? await call("PATCH", pathOf(kind, stored.name), {
+          config: changesTo(stored.config, declared.config),
+          ...pace,
+        })
       : await post(`${kind}s`, declared);
     carry(reply);
     go(pageOf(kind, reply[kind].name));
@@ -44,19 +52,25 @@ export function declarationForm(kind, config, { stored, connector, suggestedName
     output,
     save,
     h("div.card", padded(naming, config.element)),
-    output,
     h(
-      "p.row.form-end",
+      "p.row",
       actionButton("button", "Test", output, test),
       h("button.primary", "Save"),
       h("a.button.quiet", { href: stored ? pageOf(kind, stored.name) : `#/${kind}s` }, "Cancel"),
     ),
+    output,
   );
 }
 
 const trial = (reply) => [
   reply.sample?.length > 0 && card("Sample events", "As they would be stored", eventList(reply.sample)),
   reply.firings?.length > 0 && card("What would fire now", "", firingList(reply.firings)),
-  reply.mapping && card("What fills each column", reply.keys?.length > 0 && `Keys: ${reply.keys.join(", ")}`, padded(facts(reply.mapping))),
-  reply.ddl?.length > 0 && card("What saving runs in the database", "", padded(h("pre", reply.ddl.join("\n\n")))),
+  reply.mapping &&
+    card(
+      "What fills each column",
+      reply.keys?.length > 0 && `Keys: ${reply.keys.join(", ")}`,
+      padded(facts(reply.mapping)),
+    ),
+  reply.ddl?.length > 0 &&
+    card("What saving runs in the database", "", padded(h("pre", reply.ddl.join("\n\n")))),
 ];

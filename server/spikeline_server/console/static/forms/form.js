@@ -18,7 +18,11 @@ const COMMON_IN_ITEMS = ["field", "op", "primary", "key_label", "event_type"];
  */
 export function configForm(form, config, common, hints = {}) {
   const { properties, required = [] } = form.config_schema;
-  const first = [...new Set([...required, ...common, ...Object.keys(config)])].filter((name) => name in properties);
+  // A whole group of options is too much to show while none of it is set.
+  const single = common.filter((name) => properties[name]?.type !== "object");
+  const first = [...new Set([...required, ...single, ...Object.keys(config)])].filter(
+    (name) => name in properties,
+  );
   const parts = members(form.config_schema, config, { ...hints, secrets: form.secret_options });
   const rest = Object.keys(properties).filter((name) => !first.includes(name));
   return {
@@ -44,10 +48,17 @@ export function labelled(label, { input, element = input }, description, reason)
 const why = (reason) => reason && h("small.reason", prose(reason));
 
 function members(schema, value, hints) {
-  const parts = Object.entries(schema.properties).map(([name, each]) => [name, member(name, each, value?.[name], hints)]);
+  const parts = Object.entries(schema.properties).map(([name, each]) => [
+    name,
+    member(name, each, value?.[name], hints),
+  ]);
   const byName = Object.fromEntries(parts);
   return {
-    grid: (names = Object.keys(byName)) => h("div.fields", names.map((name) => byName[name].element)),
+    grid: (names = Object.keys(byName)) =>
+      h(
+        "div.fields",
+        names.map((name) => byName[name].element),
+      ),
     read: () => objectOf(parts.map(([name, part]) => [name, part.read()])),
   };
 }
@@ -66,9 +77,16 @@ function member(name, schema, value, hints) {
       ? list(name, schema.items, value, inner, reasonFor)
       : (schema.properties ? nested : map)(schema, value, inner);
     const help = schema.description && h("small", prose(schema.description));
-    return { element: h("fieldset.wide", h("legend", title(name)), help, why(reason), part.element), read: part.read };
+    return {
+      element: h("fieldset.wide", h("legend", title(name)), help, why(reason), part.element),
+      read: part.read,
+    };
   }
-  const suggestions = NAMES_FIELDS.test(name) ? hints.fields : NAMES_SOURCES.test(name) ? hints.sources : undefined;
+  const suggestions = NAMES_FIELDS.test(name)
+    ? hints.fields
+    : NAMES_SOURCES.test(name)
+      ? hints.sources
+      : undefined;
   const control = plainControl(name, schema, value, { isSecret: hints.secrets?.includes(name), suggestions });
   control.input.name = name;
   const element = labelled(title(name), control, !hints.isBrief && schema.description, reason);
@@ -85,7 +103,7 @@ function list(name, schema, items = [], hints, reasonFor) {
   const names = Object.keys(schema.properties);
   const first = names.filter((each) => schema.required?.includes(each) || COMMON_IN_ITEMS.includes(each));
   const rest = names.filter((each) => !first.includes(each));
-  const all = rows(`Add to ${name}`, items, (item) => {
+  const all = rows(`Add ${name.replace(/ies$/, "y").replace(/s$/, "")}`, items, (item) => {
     const parts = members(schema, item, { ...hints, isBrief: true });
     const extras = rest.length > 0 && more("More", parts.grid(rest));
     if (rest.some((each) => item?.[each] !== undefined)) extras.open = true;
@@ -101,7 +119,7 @@ function list(name, schema, items = [], hints, reasonFor) {
 
 function map(schema, value) {
   const valueSchema = schema.additionalProperties ?? Object.values(schema.patternProperties)[0];
-  const all = rows("Add an entry", Object.entries(value ?? {}), ([name, given] = []) => {
+  const all = rows("Add entry", Object.entries(value ?? {}), ([name, given] = []) => {
     const key = plainControl("", { type: "string" }, name, {});
     const held = plainControl("", valueSchema, given, {});
     return {
@@ -115,7 +133,11 @@ function map(schema, value) {
 /** Parts that can be added and removed. `make` gives the part for an item, or a blank one for undefined. */
 function rows(addLabel, items, make) {
   const parts = new Set();
-  const adder = h("button", { type: "button", onclick: () => add().querySelector("input").focus() }, addLabel);
+  const adder = h(
+    "button",
+    { type: "button", onclick: () => add().querySelector("input").focus() },
+    addLabel,
+  );
   const element = h("div.items", adder);
 
   function add(item) {
@@ -142,6 +164,8 @@ export function changesTo(before, after) {
     (name) => JSON.stringify(before[name]) !== JSON.stringify(after[name]),
   );
   const change = (name) =>
-    isObject(before[name]) && isObject(after[name]) ? changesTo(before[name], after[name]) : (after[name] ?? null);
+    isObject(before[name]) && isObject(after[name])
+      ? changesTo(before[name], after[name])
+      : (after[name] ?? null);
   return Object.fromEntries(changed.map((name) => [name, change(name)]));
 }

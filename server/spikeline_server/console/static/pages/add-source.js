@@ -17,7 +17,12 @@ export async function addSourcePage({ query, onQuery }) {
   const { connectors } = await get("connectors");
   const steps = h("div.stack");
   const tiles = connectors.map(({ name, summary }) =>
-    h("a.tile", { href: `#/sources/+?connector=${name}` }, h("strong", name), h("small", summary.split(/[:.] /)[0])),
+    h(
+      "a.tile",
+      { href: `#/sources/+?connector=${name}` },
+      h("strong", name),
+      h("small", summary.split(/[:.] /)[0]),
+    ),
   );
 
   function choose(asked) {
@@ -40,7 +45,10 @@ function connecting(connector) {
     fill(found);
     const given = config.read();
     const reply = await discovery(connector, given);
-    fill(found, reply.tables.length ? picking(connector, given, reply) : await adjusting(connector, given, reply));
+    fill(
+      found,
+      reply.tables.length ? picking(connector, given, reply) : await adjusting(connector, given, reply),
+    );
   }
 
   const skip = () => fill(found, declaring(connector, config.read(), {}));
@@ -49,8 +57,13 @@ function connecting(connector) {
     h("button.primary", "Discover"),
     h("button.quiet", { type: "button", onclick: skip }, "Fill it in by hand"),
   );
-  const aside = connector.default_poll ? "Discovery only reads" : "Give an example body, and options are proposed from it";
-  return [card("Connect", aside, padded(actionForm(problem, discover, config.element, problem, buttons))), found];
+  const aside = connector.default_poll
+    ? "Discovery only reads"
+    : "Give an example body, and options are proposed from it";
+  return [
+    card("Connect", aside, padded(actionForm(problem, discover, config.element, problem, buttons))),
+    found,
+  ];
 }
 
 const discovery = (connector, config) =>
@@ -72,17 +85,29 @@ function picking(connector, given, reply) {
     return tile;
   });
   const oninput = ({ target }) =>
-    tiles.forEach((tile) => (tile.hidden = !tile.firstChild.textContent.toLowerCase().includes(target.value.toLowerCase())));
-  const filter = h("input", { type: "search", "aria-label": "Filter tables", placeholder: "Filter tables", oninput });
+    tiles.forEach(
+      (tile) =>
+        (tile.hidden = !tile.firstChild.textContent.toLowerCase().includes(target.value.toLowerCase())),
+    );
+  const filter = h("input", {
+    type: "search",
+    "aria-label": "Filter tables",
+    placeholder: "Filter tables",
+    oninput,
+  });
   return [remarks(reply), card("Pick a table", filter, padded(h("div.tiles.many", tiles))), next];
 }
 
 async function adjusting(connector, given, reply) {
   const config = reply.proposed_config ?? given;
-  const hints = { reasons: reply.reasons, fields: reply.proposed_config && (await fieldsOf(connector, config)) };
+  const hints = {
+    reasons: reply.reasons,
+    fields: reply.proposed_config && (await fieldsOf(connector, config)),
+  };
   return [
     reply.reply !== undefined && card("The API's reply", reply.note, padded(json(reply.reply))),
-    reply.metrics && more(`${reply.metrics.length} metrics to ask about`, h("pre.json", reply.metrics.join("\n"))),
+    reply.metrics &&
+      more(`${reply.metrics.length} metrics to ask about`, h("pre.json", reply.metrics.join("\n"))),
     h("h2", "Check what is proposed"),
     remarks(reply),
     declaring(connector, config, hints),
@@ -98,7 +123,9 @@ function declaring(connector, config, hints) {
 
 /** The fields of some sample events. They are only suggestions, so a failure is left for Test to tell of. */
 async function fieldsOf(connector, config) {
-  const { sample } = await post("sources/test", { connector: connector.name, config }).catch(() => ({ sample: [] }));
+  const { sample } = await post("sources/test", { connector: connector.name, config }).catch(() => ({
+    sample: [],
+  }));
   // A table's options name whole columns.
   const depth = config.table ? 1 : DEEPEST_FIELD;
   return [...new Set(sample.flatMap((event) => dottedNames(event.payload, depth)))];
@@ -106,5 +133,7 @@ async function fieldsOf(connector, config) {
 
 const dottedNames = (object, depth) =>
   Object.entries(object).flatMap(([name, value]) =>
-    depth > 1 && value?.constructor === Object ? dottedNames(value, depth - 1).map((inner) => `${name}.${inner}`) : name,
+    depth > 1 && value?.constructor === Object
+      ? dottedNames(value, depth - 1).map((inner) => `${name}.${inner}`)
+      : name,
   );

@@ -7,23 +7,36 @@ import { heading, trail } from "../parts/blocks.js";
 
 const COMMON_OPTIONS = {
   sink: ["table", "keys", "on_conflict", "start"],
-  trigger: ["sources", "min_severity", "cooldown", "filters", "webhook_url", "slack_webhook_url", "description"],
+  trigger: [
+    "sources",
+    "min_severity",
+    "cooldown",
+    "filters",
+    "webhook_url",
+    "slack_webhook_url",
+    "description",
+  ],
 };
 
-export const editorPage = (kind) => async ({ name }) => {
-  const [forms, sources, reply, fields] = await Promise.all([
-    get("connectors"),
-    getAll("sources"),
-    name && get(pathOf(kind, name)),
-    kind === "source" ? getAll("fields", `${pathOf(kind, name)}/fields`) : [],
-  ]);
-  const stored = reply?.[kind];
-  const connector = forms.connectors.find((each) => each.name === stored?.connector);
-  const hints = { sources: sources.map((source) => source.name), fields: fields.map((field) => field.name) };
-  const common = connector ? mainOptions(connector) : COMMON_OPTIONS[kind];
-  const config = configForm(connector ?? forms[kind], stored?.config ?? {}, common, hints);
-  return [
-    heading(trail(`${kind}s`, name ? `Edit ${name}` : `Add ${kind}`)),
-    declarationForm(kind, config, { stored, connector }),
-  ];
-};
+export const editorPage =
+  (kind) =>
+  async ({ name }) => {
+    const [forms, sources, reply, fields] = await Promise.all([
+      get("connectors"),
+      getAll("sources"),
+      name && get(pathOf(kind, name)),
+      kind === "source" ? getAll("fields", `${pathOf(kind, name)}/fields`) : [],
+    ]);
+    const stored = reply?.[kind];
+    const connector = forms.connectors.find((each) => each.name === stored?.connector);
+    const hints = {
+      sources: sources.map((source) => source.name),
+      fields: fields.map((field) => field.name),
+    };
+    const common = connector ? mainOptions(connector) : COMMON_OPTIONS[kind];
+    const config = configForm(connector ?? forms[kind], stored?.config ?? {}, common, hints);
+    return [
+      heading(trail(`${kind}s`, name ? `Edit ${name}` : `Add ${kind}`)),
+      declarationForm(kind, config, { stored, connector }),
+    ];
+  };

@@ -1,14 +1,20 @@
 // Secrets can be added, replaced and deleted. The API has no way to read one.
 
-import { call, get, pathOf } from "../api.js";
+import { call, get, getAll, pathOf } from "../api.js";
 import { h } from "../dom.js";
 import { labelled } from "../forms/form.js";
 import { live } from "../live.js";
 import { actionButton, actionForm, confirmDeletion } from "../parts/actions.js";
 import { card, heading, more, padded, table } from "../parts/blocks.js";
+import { pageOf } from "../parts/jobs.js";
 import { empty, notice, outcome } from "../parts/notices.js";
 
-export function secretsPage({ signal }) {
+export async function secretsPage({ signal }) {
+  const jobs = await jobsWithReferences();
+  const usersOf = (name) =>
+    jobs
+      .filter((job) => job.references.includes(`secret:${name}`.toLowerCase()))
+      .map((job) => h("a", { href: pageOf(job.kind, job.name) }, `${job.kind} ${job.name}`));
   const output = outcome();
 
   async function remove(name) {
@@ -20,6 +26,7 @@ export function secretsPage({ signal }) {
 
   const columns = {
     Reference: (name) => h("code", `secret:${name}`),
+    "Used by": (name) => h("span.row", usersOf(name)),
     "#Action": (name) => actionButton("button.danger", "Delete", output, () => remove(name)),
   };
   const list = live(signal, async () => {
@@ -35,6 +42,24 @@ export function secretsPage({ signal }) {
   ];
 }
 
+/** Most secrets are named automatically, so only their users tell them apart. */
+async function jobsWithReferences() {
+  const described = async (kind, name) => {
+    const { config } = (await get(pathOf(kind, name)))[kind];
+    return {
+      kind,
+      name,
+      references:
+        JSON.stringify(config)
+          .toLowerCase()
+          .match(/secret:[\w.-]+/g) ?? [],
+    };
+  };
+  const ofKind = async (kind) =>
+    Promise.all((await getAll(`${kind}s`)).map((job) => described(kind, job.name)));
+  return (await Promise.all(["source", "sink", "trigger"].map(ofKind))).flat();
+}
+
 function secretForm(output, refresh) {
   const name = h("input", { required: true, spellcheck: "false" });
   const value = h("input", { type: "password", autocomplete: "off" });
@@ -43,7 +68,10 @@ function secretForm(output, refresh) {
 
   async function save() {
     const saved = name.value.trim();
-    await call("PUT", pathOf("secret", saved), { value: (value.value || lines.value).trim(), url: url.value.trim() });
+    await call("PUT", pathOf("secret", saved), {
+      value: (value.value || lines.value).trim(),
+      url: url.value.trim(),
+    });
     form.reset();
     await refresh();
     return notice("good", `\`secret:${saved}\` is set.`);
@@ -56,7 +84,11 @@ function secretForm(output, refresh) {
       "div.fields",
       labelled("Name", { input: name }, "Configs refer to it as `secret:NAME`."),
       labelled("Value", { input: value }, "A database URL, a token or a key."),
-      labelled("URL", { input: url }, "The only address that it may be sent to. A database URL is tied to itself."),
+      labelled(
+        "URL",
+        { input: url },
+        "The only address that it may be sent to. A database URL is tied to itself.",
+      ),
     ),
     more("Several lines, such as a PEM key", labelled("Lines", { input: lines })),
     h("p", h("button.primary", "Save secret")),

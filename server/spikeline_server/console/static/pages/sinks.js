@@ -2,10 +2,10 @@
 
 import { get, pathOf, post } from "../api.js";
 import { h } from "../dom.js";
-import { counted, moment, number } from "../format.js";
+import { counted, number } from "../format.js";
 import { live, liveList } from "../live.js";
 import { actionButton } from "../parts/actions.js";
-import { card, chips, facts, figures, json, padded } from "../parts/blocks.js";
+import { alarming, card, facts, figures, json, padded, stamp } from "../parts/blocks.js";
 import { configCard, health, jobHeading, listPage, pageOf } from "../parts/jobs.js";
 import { empty, notice, outcome, remarks } from "../parts/notices.js";
 
@@ -34,7 +34,7 @@ export const sinksPage = ({ signal }) =>
       "#Sent": (sink) => number(sink.sent),
       "#Backlog": (sink) => number(sink.backlog),
       "#Errors": (sink) => number(sink.metrics.component_errors_total),
-      "#Dead letters": (sink) => number(sink.dead_letters),
+      "#Dead letters": (sink) => alarming(sink.dead_letters),
     },
   });
 
@@ -55,7 +55,12 @@ export async function sinkPage({ name, signal }) {
       deliveryCard(sink, rateOf(sink)),
     ];
   });
-  const letters = liveList(signal, "dead_letters", (cursor) => get(`${path}/dead_letters`, cursor), letterList);
+  const letters = liveList(
+    signal,
+    "dead_letters",
+    (cursor) => get(`${path}/dead_letters`, cursor),
+    letterList,
+  );
 
   async function replay() {
     const reply = await post(`${path}/replay`);
@@ -77,20 +82,29 @@ const deliveryCard = (sink, rate) =>
         Sent: number(sink.sent),
         Backlog: number(sink.backlog),
         Errors: number(sink.metrics.component_errors_total),
-        "Dead letters": number(sink.dead_letters),
-        Discarded: number(sink.discarded),
+        "Dead letters": alarming(sink.dead_letters),
+        Discarded: alarming(sink.discarded),
       }),
       facts({
         Table: h("code", sink.table),
-        Inputs: h("span.row", sink.inputs.map((input) => h("a", { href: pageOf("source", input) }, input))),
+        Inputs: h(
+          "span.row",
+          sink.inputs.map((input) => h("a", { href: pageOf("source", input) }, input)),
+        ),
         Guarantee: sink.guarantee,
-        "Fields with no column": sink.unmapped_fields && h("span.row", chips(sink.unmapped_fields)),
+        "Fields with no column": unmapped(sink) || null,
       }),
     ),
   );
 
+const unmapped = (sink) =>
+  Object.entries(sink.unmapped_fields ?? {})
+    .map(([field, count]) => `${field} (${counted(count, "event")})`)
+    .join(", ");
+
 function letterList(letters) {
-  if (!letters.length) return empty("No dead letters", "A row that the table refuses waits here, with the reason.");
+  if (!letters.length)
+    return empty("No dead letters", "A row that the table refuses waits here, with the reason.");
   return h("div.letters", letters.map(letterRow));
 }
 
@@ -100,7 +114,7 @@ const letterRow = (letter) =>
     { "data-key": JSON.stringify(letter) },
     h(
       "summary",
-      h("time", { datetime: letter.failed_at }, moment(letter.failed_at)),
+      stamp(letter.failed_at),
       h("span.muted", letter.source),
       h("span.text", letter.reason),
       h("span", letter.superseded && h("span.chip", "superseded")),
@@ -108,7 +122,8 @@ const letterRow = (letter) =>
     h(
       "div.stack",
       h("p.whole-text", letter.reason),
-      letter.superseded && notice("info", "A later change to its key has been delivered, so a replay drops it."),
+      letter.superseded &&
+        notice("info", "A later change to its key has been delivered, so a replay drops it."),
       notice("info", letter.cut),
       json(letter.payload),
     ),

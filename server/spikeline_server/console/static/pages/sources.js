@@ -2,7 +2,7 @@
 
 import { get, getAll, pathOf } from "../api.js";
 import { h } from "../dom.js";
-import { duration, moment, number, percent } from "../format.js";
+import { bytes, duration, moment, number, percent } from "../format.js";
 import { live } from "../live.js";
 import { copyable } from "../parts/actions.js";
 import { card, facts, figures, meter, padded, table } from "../parts/blocks.js";
@@ -16,9 +16,7 @@ const EVER = "999y";
 
 export const sourcesPage = ({ signal }) =>
   listPage("source", signal, {
-    purpose:
-      "A source puts a Postgres table, an API, a webhook or telemetry on the timeline. " +
-      "To look around with generated data first, run `spikeline demo`.",
+    purpose: "A source puts a Postgres table, an API, a webhook or telemetry on the timeline.",
     columns: {
       Connector: (source) => source.connector,
       Reads: (source) => (source.poll ? `every ${source.poll}` : "pushes"),
@@ -45,7 +43,11 @@ export async function sourcePage({ name, signal }) {
       source.ingest_url && sendingCard(source),
     ];
   });
-  const events = liveEvents(signal, { sources: [name], since: EVER, limit: RECENT_EVENTS }, { sources: [name] });
+  const events = liveEvents(
+    signal,
+    { sources: [name], since: EVER, limit: RECENT_EVENTS },
+    { sources: [name] },
+  );
   const fields = live(signal, async () => fieldTable(await getAll("fields", `${path}/fields`)));
   return [status, card("Recent events", "", events), card("Fields", "In the newest events", fields), config];
 }
@@ -60,12 +62,17 @@ function healthCard(source) {
         Events: number(source.events),
         Lag: source.poll && duration(source.lag_seconds),
         "Polls every": source.poll,
+        "WAL held": source.retained_wal_bytes != null && bytes(source.retained_wal_bytes),
+        "WAL until the slot is lost":
+          source.wal_bytes_until_lost != null && bytes(source.wal_bytes_until_lost),
         "Next try in": source.retry_in_seconds != null && duration(source.retry_in_seconds),
         "Refused pushes": source.ingest_url && number(source.refused_pushes ?? 0),
       }),
       facts({
         Backfill: progress && backfill(progress),
         Guarantee: source.guarantee,
+        "Replication slot": source.slot && h("code", source.slot),
+        Gap: source.gap,
         "Last refusal": refusal && `${moment(refusal.time)}: ${refusal.error}`,
       }),
     ),

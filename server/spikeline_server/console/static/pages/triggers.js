@@ -5,7 +5,7 @@ import { h } from "../dom.js";
 import { moment, number } from "../format.js";
 import { live, liveList } from "../live.js";
 import { actionButton } from "../parts/actions.js";
-import { card, figures, padded } from "../parts/blocks.js";
+import { alarming, card, figures, padded } from "../parts/blocks.js";
 import { firingList } from "../parts/firings.js";
 import { configCard, health, jobHeading, listPage } from "../parts/jobs.js";
 import { empty, outcome, remarks } from "../parts/notices.js";
@@ -14,7 +14,8 @@ const lastFired = (trigger) => (trigger.last_fired ? moment(trigger.last_fired) 
 
 export const triggersPage = ({ signal }) =>
   listPage("trigger", signal, {
-    purpose: "A trigger watches for a spike or a threshold, and tells a webhook or Slack, with the investigation attached.",
+    purpose:
+      "A trigger watches for a spike or a threshold, and tells a webhook or Slack, with the investigation attached.",
     columns: {
       Condition: (trigger) => h("code", trigger.condition),
       "#Firings": (trigger) => number(trigger.firings),
@@ -36,10 +37,15 @@ export async function triggerPage({ name, signal }) {
       Firings: number(trigger.firings),
       "Last fired": lastFired(trigger),
       "Deliveries to make": number(trigger.pending),
-      "Deliveries given up": number(trigger.failed),
+      "Deliveries given up": alarming(trigger.failed),
     });
     return [
-      jobHeading("trigger", trigger, { output, refresh: status.refresh, deletion: "It stops watching.", actions }),
+      jobHeading("trigger", trigger, {
+        output,
+        refresh: status.refresh,
+        deletion: "It stops watching.",
+        actions,
+      }),
       output,
       health(trigger),
       card("Watching", h("code", trigger.condition), padded(counts)),

@@ -11,7 +11,9 @@ export function diff(fields) {
   const line = ([name, [before, after]]) =>
     h("li", h("span.muted", name), h("del", asText(before)), h("span.muted", "→"), h("ins", asText(after)));
   const lines = Object.entries(fields).map(line);
-  return lines.length ? h("ul.diff", { "aria-label": "Changed fields" }, lines) : h("p.muted", "No field changed.");
+  return lines.length
+    ? h("ul.diff", { "aria-label": "Changed fields" }, lines)
+    : h("p.muted", "No field changed.");
 }
 
 /** Only the fields that `before` has count, since replication may give just a part of the old row. */
@@ -22,7 +24,7 @@ export const differences = (before, after) =>
       .map((name) => [name, [before[name], after[name]]]),
   );
 
-export const isSame = (one, other) => JSON.stringify(one) === JSON.stringify(other);
+const isSame = (one, other) => JSON.stringify(one) === JSON.stringify(other);
 
 /** The payload that this event's row had before it, if the timeline holds one under the same key. */
 export async function earlierVersion(event) {
@@ -38,6 +40,11 @@ export async function earlierVersion(event) {
     include_payload: true,
     limit: MOST_VERSIONS_AT_ONE_TIME,
   });
-  const place = events.findIndex((version) => version.time === event.time && isSame(version.payload, event.payload));
-  return place < 0 ? undefined : events[place + 1]?.payload;
+  const place = events.findIndex(
+    (version) => version.time === event.time && isSame(version.payload, event.payload),
+  );
+  const earlier = place < 0 ? undefined : events[place + 1];
+  // A column that is new was null before.
+  const blank = Object.fromEntries(Object.keys(event.payload).map((name) => [name, null]));
+  return earlier && { ...blank, ...earlier.payload };
 }

@@ -2,11 +2,10 @@
 
 import { post } from "../api.js";
 import { fill, h } from "../dom.js";
-import { asText, moment } from "../format.js";
 import { liveList } from "../live.js";
 import { timelineLink } from "../timeline/view.js";
-import { chips, json, pair } from "./blocks.js";
-import { diff, earlierVersion, differences } from "./diffs.js";
+import { chips, json, pair, stamp } from "./blocks.js";
+import { diff, differences, earlierVersion } from "./diffs.js";
 import { empty, failure, notice } from "./notices.js";
 
 const SEVERITY_TONES = { warning: "warn", error: "bad", fatal: "bad" };
@@ -14,33 +13,47 @@ const SEVERITY_TONES = { warning: "warn", error: "bad", fatal: "bad" };
 export const severity = (name) => h(`span.severity.${SEVERITY_TONES[name] ?? "plain"}`, name);
 
 /** `view` is the timeline's view that links start from. Without one the events are not stored, and have no links. */
-export const eventList = (events, view) => h("div.events", events.map((event) => eventRow(event, view)));
+export const eventList = (events, view) =>
+  h(
+    "div.events",
+    events.map((event) => eventRow(event, view)),
+  );
 
 export const liveEvents = (signal, question, view, ifEmpty) =>
   liveList(
     signal,
     "events",
     (cursor) => post("query", { ...question, include_payload: true, cursor }),
-    (events, page) => (events.length ? eventList(events, view) : (ifEmpty?.(page.note) ?? empty("No events yet"))),
+    (events, page) =>
+      events.length ? eventList(events, view) : (ifEmpty?.(page.note) ?? empty("No events yet")),
   );
 
 function eventRow(event, view) {
   const body = h("div.stack");
   const summary = h(
     "summary",
-    h("time", { datetime: event.time, title: event.time }, moment(event.time)),
+    stamp(event.time),
     severity(event.severity),
     h("span.muted", event.source),
     h("span.key", event.key),
     h("span.text", event.op && h("span.chip", event.op), event.text),
   );
   const ontoggle = () => body.firstChild || fill(body, details(event, view));
-  return h("details.event", { "data-key": JSON.stringify(event), "data-settled": true, ontoggle }, summary, body);
+  return h(
+    "details.event",
+    { "data-key": JSON.stringify(event), "data-settled": true, ontoggle },
+    summary,
+    body,
+  );
 }
 
 function details(event, view) {
   const narrowed = ([name, value]) =>
-    h("a.chip", { href: timelineLink({ ...view, where: { ...view.where, [name]: value } }) }, pair(name, value));
+    h(
+      "a.chip",
+      { href: timelineLink({ ...view, where: { ...view.where, [name]: value } }) },
+      pair(name, value),
+    );
   const everywhere = view && timelineLink({ since: view.since, until: view.until, key: event.key });
   return [
     h("p.whole-text", event.text),
@@ -48,9 +61,9 @@ function details(event, view) {
       "p.row",
       h("span.chip", pair("type", event.type)),
       view ? Object.entries(event.labels).map(narrowed) : chips(event.labels),
-      view && h("a", { href: everywhere }, `${asText(event.key)} in all sources`),
+      view && h("a", { href: everywhere }, `${event.key} in all sources`),
     ),
-    view && (event.previous || ["upsert", "update"].includes(event.op)) && rowChange(event),
+    view && ["upsert", "update"].includes(event.op) && rowChange(event),
     notice("info", event.cut),
     json(event.payload),
   ];
@@ -60,7 +73,10 @@ function rowChange(event) {
   const place = h("div", h("p.loading", "Looking for the version before…"));
   earlierVersion(event).then(
     (earlier) =>
-      fill(place, earlier ? diff(differences(earlier, event.payload)) : h("p.muted", "No earlier version is known.")),
+      fill(
+        place,
+        earlier ? diff(differences(earlier, event.payload)) : h("p.muted", "No earlier version is known."),
+      ),
     (error) => fill(place, failure(error)),
   );
   return place;

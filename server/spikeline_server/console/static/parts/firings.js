@@ -1,9 +1,9 @@
 // A trigger's firings, each of which opens to show its investigation and its deliveries.
 
 import { h } from "../dom.js";
-import { counted, iso, moment } from "../format.js";
+import { counted, iso } from "../format.js";
 import { timelineLink } from "../timeline/view.js";
-import { badge, chips } from "./blocks.js";
+import { badge, chips, stamp } from "./blocks.js";
 import { notice } from "./notices.js";
 
 const HOUR = 3_600_000;
@@ -14,16 +14,24 @@ function firingRow(firing) {
   const at = Date.parse(firing.time);
   const around = { since: iso(at - HOUR), until: iso(at + HOUR / 6), key: firing.key, spike: "auto" };
   const delivery = (each) =>
-    h("p.row", badge(each.state), `${each.receiver}, ${counted(each.attempts, "attempt")}`, h("span.muted", each.last_error));
+    h(
+      "p.row",
+      badge(each.state),
+      `${each.receiver}, ${counted(each.attempts, "attempt")}`,
+      h("span.muted", each.last_error),
+    );
   return h(
     "details.event",
     { "data-key": firing.id },
     h(
       "summary",
-      h("time", { datetime: firing.time }, moment(firing.time)),
+      stamp(firing.time),
       h("span.strong", firing.trigger),
       h("span.text", firing.text),
-      h("span.row", firing.deliveries.map((each) => badge(each.state))),
+      h(
+        "span.row",
+        firing.deliveries.map((each) => badge(each.state)),
+      ),
     ),
     h(
       "div.stack",

@@ -2,7 +2,7 @@
 
 import { call, getAll, pathOf, post } from "../api.js";
 import { h } from "../dom.js";
-import { duration } from "../format.js";
+import { duration, title } from "../format.js";
 import { live } from "../live.js";
 import { go } from "../router.js";
 import { actionButton, confirmDeletion } from "./actions.js";
@@ -30,7 +30,7 @@ export function listPage(kind, signal, { purpose, columns }) {
     };
     return h("div.card", table(jobs, all));
   });
-  return [heading(`${kind}s`, add(`Add ${kind}`)), outcome(), list];
+  return [heading(title(`${kind}s`), add(`Add ${kind}`)), outcome(), list];
 }
 
 function trouble(job) {
@@ -55,7 +55,8 @@ export function jobHeading(kind, job, { output, refresh, deletion, actions }) {
 
   async function remove() {
     const purge = h("input", { type: "checkbox" });
-    const choice = kind === "source" && h("label.row", purge, "Also erase its events, and what sinks have not delivered");
+    const choice =
+      kind === "source" && h("label.row", purge, "Also erase its events, and what sinks have not delivered");
     if (!(await confirmDeletion(job.name, h("p", deletion), choice))) return;
     carry(await call("DELETE", purge.checked ? `${path}?purge=true` : path));
     go(`#/${kind}s`);
@@ -70,4 +71,5 @@ export function jobHeading(kind, job, { output, refresh, deletion, actions }) {
   );
 }
 
-export const configCard = (job) => card("Config", "Secrets show only as references", padded(json(job.config)));
+export const configCard = (job) =>
+  card("Config", "Secrets show only as references", padded(json(job.config)));

@@ -3,18 +3,29 @@
 import { h } from "../dom.js";
 
 /** The server's messages put names and commands in backticks. */
-export const prose = (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", part) : part));
+export const prose = (text) =>
+  text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", part) : part));
 
 export const notice = (tone, text) => text && h(`p.notice.${tone}`, prose(text));
 export const failure = (error) => h("p.notice.bad", { role: "alert" }, prose(error.message));
 
 export const remarks = (reply) => [
-  reply?.warnings?.map((text) => notice("warn", text)),
+  reply?.warnings?.length > 0 &&
+    h(
+      "ul.notice.warn",
+      { "aria-label": "Warnings" },
+      reply.warnings.map((text) => h("li", prose(text))),
+    ),
   reply?.notes?.map((text) => notice("info", text)),
 ];
 
 export const empty = (heading, text, ...actions) =>
-  h("div.empty", h("strong", heading), text && h("p", prose(text)), actions.length > 0 && h("p.row", actions));
+  h(
+    "div.empty",
+    h("strong", heading),
+    text && h("p", prose(text)),
+    actions.length > 0 && h("p.row", actions),
+  );
 
 let carried;
 

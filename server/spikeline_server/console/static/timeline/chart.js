@@ -6,7 +6,8 @@ import { across, axis, lane, timeAt } from "./plot.js";
 
 const LEAST_DRAG_PIXELS = 4;
 const STEPS = { ArrowLeft: -1, ArrowRight: 1, PageUp: -10, PageDown: 10, Home: -Infinity, End: Infinity };
-const HELP = "Drag over a spike to investigate it. By keyboard: arrows move, Shift selects, Enter investigates.";
+const HELP =
+  "Drag over a spike to investigate it. By keyboard: arrows move, Shift selects, Enter investigates.";
 
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 
@@ -16,7 +17,12 @@ export function timelineChart(onChoose) {
   // Times and not indexes, since the series slides under them.
   let cursor, anchor, pressedAt;
   const readout = h("span.readout");
-  const plot = h("div.plot", { tabindex: 0, role: "slider", "aria-label": "Events and errors over time", "aria-description": HELP });
+  const plot = h("div.plot", {
+    tabindex: 0,
+    role: "slider",
+    "aria-label": "Events and errors over time",
+    "aria-description": HELP,
+  });
 
   const clamped = (index) => Math.min(Math.max(index, 0), series.errors.length - 1);
   const indexOf = (time) => clamped(Math.floor((time - series.start) / series.width));
@@ -32,14 +38,16 @@ export function timelineChart(onChoose) {
     const [from, to] = cursor === undefined ? [0, series.errors.length] : chosen();
     const period = [timeAt(series, from), timeAt(series, to)];
     const [events, errors] = [series.totals, series.errors].map((values) => sum(values.slice(from, to)));
-    readout.textContent = plot.ariaValueText = `${span(...period)}: ${counted(events, "event")}, ${counted(errors, "error")}`;
+    readout.textContent =
+      plot.ariaValueText = `${span(...period)}: ${counted(events, "event")}, ${counted(errors, "error")}`;
     Object.assign(plot, { ariaValueNow: from, ariaValueMax: series.errors.length - 1 });
     patch(
       plot,
       marked && h("div.spike-band", { style: across(series, ...marked) }),
       lane("events", series.totals),
       lane("errors", series.errors),
-      cursor !== undefined && h(anchor === undefined ? "div.cursor" : "div.selection", { style: across(series, ...period) }),
+      cursor !== undefined &&
+        h(anchor === undefined ? "div.cursor" : "div.selection", { style: across(series, ...period) }),
       axis(series, plot.clientWidth / 110),
     );
   }
@@ -94,7 +102,12 @@ export function timelineChart(onChoose) {
     });
   }
 
-  const legend = h("span.row", h("span.swatch.of-events", "Events"), h("span.swatch.of-errors", "Errors"), readout);
+  const legend = h(
+    "span.row",
+    h("span.swatch.of-events", "Events"),
+    h("span.swatch.of-errors", "Errors"),
+    readout,
+  );
   return {
     element: h("div.chart", h("div.row.spread", legend, h("small", HELP)), plot),
     show(counts) {

@@ -2,7 +2,7 @@
 
 import { h } from "../dom.js";
 import { asText, duration, iso, moment, number, percent, span } from "../format.js";
-import { card, chips, figures, meter, more, padded, pair, table } from "../parts/blocks.js";
+import { alarming, card, chips, figures, meter, more, padded, pair, table } from "../parts/blocks.js";
 import { diff } from "../parts/diffs.js";
 import { severity } from "../parts/events.js";
 import { across, axis, lane } from "./plot.js";
@@ -15,7 +15,12 @@ const STRENGTHS = { strong: 10, fair: 3, weak: -Infinity };
 export function drawFindings(findings, view) {
   const { spike } = findings;
   if (!spike) return summaryCard(findings, view);
-  const during = { since: spike.onset, until: spike.end, sources: spike.sources, where: investigationOf(view).where };
+  const during = {
+    since: spike.onset,
+    until: spike.end,
+    sources: spike.sources,
+    where: investigationOf(view).where,
+  };
   const columns = [
     [
       findings.causes.length > 0 && causesCard(findings.causes, during),
@@ -26,7 +31,13 @@ export function drawFindings(findings, view) {
       findings.new_patterns.length > 0 && patternsCard(findings.new_patterns, during),
     ],
   ];
-  return [summaryCard(findings, view, during), h("div.columns", columns.map((cards) => h("div.stack", cards)))];
+  return [
+    summaryCard(findings, view, during),
+    h(
+      "div.columns",
+      columns.map((cards) => h("div.stack", cards)),
+    ),
+  ];
 }
 
 function summaryCard(findings, view, during) {
@@ -34,7 +45,7 @@ function summaryCard(findings, view, during) {
   const calls = lines.filter((line) => line.startsWith("query_timeline "));
   const { spike } = findings;
   const links = [
-    spike && h("a", { href: timelineLink(during) }, "Events in the spike"),
+    spike && h("a", { href: timelineLink({ ...during, severity: "error" }) }, "Zoom in on its errors"),
     h("a", { href: timelineLink({ ...view, spike: undefined }) }, "Close"),
   ];
   const words = h(
@@ -43,16 +54,22 @@ function summaryCard(findings, view, during) {
     h("p.summary", sentences),
     calls.length > 0 && more("Calls that check these claims", h("pre", calls.join("\n"))),
   );
-  return card("Investigation", links, padded(h("div.columns.wide-first", words, spike && againstExpected(findings))));
+  return card(
+    "Investigation",
+    links,
+    padded(h("div.columns.wide-first", words, spike && againstExpected(findings))),
+  );
 }
 
 const spikeFigures = (spike) =>
   figures({
-    Errors: h("span.bad", number(spike.errors)),
+    Errors: alarming(spike.errors),
     Expected: number(spike.expected),
     "Error rate": spike.total > 0 && percent(spike.errors / spike.total),
     Onset: moment(spike.onset),
-    [spike.ongoing ? "Ongoing for" : "Lasted"]: duration((Date.parse(spike.end) - Date.parse(spike.onset)) / 1000),
+    [spike.ongoing ? "Ongoing for" : "Lasted"]: duration(
+      (Date.parse(spike.end) - Date.parse(spike.onset)) / 1000,
+    ),
   });
 
 function againstExpected({ spike, series: given, changes }) {
@@ -60,8 +77,11 @@ function againstExpected({ spike, series: given, changes }) {
   const [onset, end] = [spike.onset, spike.end].map(Date.parse);
   const usual = (spike.expected * series.width) / (end - onset);
   const during = across(series, onset, end);
-  const marks = changes.map((change) => h("div.change-mark", { style: across(series, Date.parse(change.time)) }));
-  const expected = (top) => h("div.expected", { style: { ...during, bottom: `${Math.min(usual / top, 1) * 100}%` } });
+  const marks = changes.map((change) =>
+    h("div.change-mark", { style: across(series, Date.parse(change.time)) }),
+  );
+  const expected = (top) =>
+    h("div.expected", { style: { ...during, bottom: `${Math.min(usual / top, 1) * 100}%` } });
   const label = `${number(spike.errors)} errors against ${number(spike.expected)} expected, ${span(onset, end)}`;
   return h(
     "div.chart",
@@ -71,7 +91,14 @@ function againstExpected({ spike, series: given, changes }) {
       h("span.swatch.of-expected", "Expected"),
       marks.length > 0 && h("span.swatch.of-change", "Change"),
     ),
-    h("div.plot", { role: "img", "aria-label": label }, h("div.spike-band", { style: during }), lane("errors", series.errors, expected), marks, axis(series, 6)),
+    h(
+      "div.plot",
+      { role: "img", "aria-label": label },
+      h("div.spike-band", { style: during }),
+      lane("errors", series.errors, expected),
+      marks,
+      axis(series, 6),
+    ),
   );
 }
 
@@ -84,12 +111,24 @@ function causesCard(causes, during) {
     );
   const entry = (cause) => {
     const strength = Object.keys(STRENGTHS).find((word) => cause.strength >= STRENGTHS[word]);
-    const rates = cause.rate != null && cause.rate_before != null && ` Rate ${percent(cause.rate_before)} → ${percent(cause.rate)}.`;
+    const rates =
+      cause.rate != null &&
+      cause.rate_before != null &&
+      ` Rate ${percent(cause.rate_before)} → ${percent(cause.rate)}.`;
     return h(
       "li",
       h("div.row.tight", cause.segments.map(segment)),
-      h("div.row", meter(cause.share, "Share of the excess errors", "bad"), `${percent(cause.share)} of the excess`),
-      h("small", `${number(cause.errors)} errors against ${number(cause.expected)} expected.`, rates, ` The evidence is ${strength}.`),
+      h(
+        "div.row",
+        meter(cause.share, "Share of the excess errors", "bad"),
+        `${percent(cause.share)} of the excess`,
+      ),
+      h(
+        "small",
+        `${number(cause.errors)} errors against ${number(cause.expected)} expected.`,
+        rates,
+        ` The evidence is ${strength}.`,
+      ),
     );
   };
   return card("Causes", "Best first", h("ol.entries", causes.map(entry)));
@@ -102,19 +141,30 @@ function affectedCard({ affected, affected_total: total, in_common: traits }, du
       "li",
       h(
         "div.row",
-        h("a.chip.strong", { href: timelineLink({ since: "10y", sources: [source], where: { [field]: value } }) }, pair(field, value)),
-        h("span", `in ${source}: ${hit.join(" of ")} affected`, h("span.muted", `, ${spared.join(" of ")} others`)),
+        h(
+          "a.chip.strong",
+          { href: timelineLink({ since: "10y", sources: [source], where: { [field]: value } }) },
+          pair(field, value),
+        ),
+        h(
+          "span",
+          `in ${source}: ${hit.join(" of ")} affected`,
+          h("span.muted", `, ${spared.join(" of ")} others`),
+        ),
       ),
     );
-  const row = ({ source, payload }) => {
-    const text = Object.entries(payload).map(([name, value]) => `${name}=${asText(value)}`).join(" ");
-    return h("span.clamped.one-line", { title: text }, h("span.muted", `${source} `), text);
+  const row = (key, { source, payload }) => {
+    const fields = Object.entries(payload).filter(([, value]) => asText(value) !== key);
+    const text = fields.map(([name, value]) => `${name}=${asText(value)}`).join(" ");
+    return h("span.clamped.one-line", { title: text }, h("span.muted", `${source}: `), text);
   };
   const columns = {
     Key: ({ key }) => h("a.strong", { href: timelineLink({ ...around, key }) }, key),
     "#Errors": (entity) => number(entity.errors),
     "#Expected": (entity) => number(entity.expected),
-    ...(affected.some((entity) => entity.rows.length) && { "Latest rows": (entity) => entity.rows.map(row) }),
+    ...(affected.some((entity) => entity.rows.length) && {
+      "Latest rows": ({ key, rows }) => rows.map((each) => row(key, each)),
+    }),
   };
   return card(
     "Affected",
@@ -128,15 +178,27 @@ function changesCard(changes, spike) {
   const entry = (change) => {
     const at = Date.parse(change.time);
     const lead = (Date.parse(spike.onset) - at) / 1000;
-    const href = timelineLink({ since: iso(at - HOUR), until: iso(at + 1000), sources: [change.source], key: change.key });
+    const href = timelineLink({
+      since: iso(at - HOUR),
+      until: iso(at + 1000),
+      sources: [change.source],
+      key: change.key,
+    });
     return h(
       "li",
       h(
         "div.row",
         h("a.strong", { href }, `${change.source}: ${change.key}`),
-        h("span.muted", `${moment(at)}, ${duration(Math.abs(lead))} ${lead < 0 ? "after" : "before"} the onset`),
+        h(
+          "span.muted",
+          `${moment(at)}, ${duration(Math.abs(lead))} ${lead < 0 ? "after" : "before"} the onset`,
+        ),
       ),
-      change.diff ? diff(change.diff) : change.text ? h("span", change.text) : h("div.row.tight", chips(change.payload)),
+      change.diff
+        ? diff(change.diff)
+        : change.text
+          ? h("span", change.text)
+          : h("div.row.tight", chips(change.payload)),
       change.affected_alike && h("small", `${change.affected_alike} of the affected changed alike.`),
     );
   };
@@ -151,7 +213,10 @@ function patternsCard(patterns, during) {
     return h(
       "li",
       h("div.row", severity(level), h("a.mono", { href, title: example }, pattern)),
-      h("small", `${number(count)} times from ${moment(first)}, and ${before ? `${number(before)} times` : "never"} before.`),
+      h(
+        "small",
+        `${number(count)} times from ${moment(first)}, and ${before ? `${number(before)} times` : "never"} before.`,
+      ),
     );
   };
   return card("New patterns", "", h("ul.entries", patterns.map(entry)));

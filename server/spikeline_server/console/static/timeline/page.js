@@ -37,36 +37,42 @@ export async function timelinePage({ query, signal, onQuery }) {
       if (!current.aborted) chart.show(counts);
       return [];
     };
-    const question = { ...questionOf(view), limit: EVENTS_IN_A_PAGE };
     filters.show(view);
     chart.mark(undefined);
     fill(counting, live(current, count));
-    fill(events, liveEvents(current, question, { ...view, spike: undefined }, (note) => nothing(view, sources, note)));
     fill(findings, view.spike && h("p.card.loading", { role: "status" }, "Investigating…"));
+    fill(events);
     if (view.spike) investigate(current);
+    else listEvents(current);
+  }
+
+  function listEvents(current, spike) {
+    const period = spike && { since: spike.onset, until: spike.end };
+    const question = { ...questionOf(view), ...period, limit: EVENTS_IN_A_PAGE };
+    const list = liveEvents(current, question, { ...view, spike: undefined }, (note) =>
+      nothing(view, sources, note),
+    );
+    fill(events, card("Events", spike ? "During the spike, newest first" : "Newest first", list));
   }
 
   async function investigate(current) {
-    try {
-      const reply = await post("investigate", investigationOf(view));
-      if (current.aborted) return;
-      chart.mark(reply.spike && [reply.spike.onset, reply.spike.end].map(Date.parse));
-      fill(findings, drawFindings(reply, view));
-    } catch (error) {
-      if (!current.aborted) fill(findings, failure(error));
-    }
+    const reply = await post("investigate", investigationOf(view)).catch((error) => ({ error }));
+    if (current.aborted) return;
+    chart.mark(reply.spike && [reply.spike.onset, reply.spike.end].map(Date.parse));
+    fill(findings, reply.error ? failure(reply.error) : drawFindings(reply, view));
+    listEvents(current, reply.spike);
   }
 
   show(viewOf(query));
   onQuery((changed) => {
     show(viewOf(changed));
-    filters.element.scrollIntoView({ block: "nearest" });
+    scrollTo(0, 0);
   });
   return [
     heading("Timeline", filters.ranges, h("button.primary", { onclick: findSpike }, "Find a spike")),
     h("div.card.explorer", padded(filters.element, chart.element), counting),
     findings,
-    card("Events", "Newest first", events),
+    events,
   ];
 }
 

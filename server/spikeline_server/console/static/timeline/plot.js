@@ -4,7 +4,9 @@ import { h } from "../dom.js";
 import { clock, compact, day } from "../format.js";
 
 const HOUR = 3_600_000;
-const TICK_STEPS = [1, 5, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14_400, 21_600, 43_200].map((s) => s * 1000);
+const TICK_STEPS = [1, 5, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14_400, 21_600, 43_200].map(
+  (s) => s * 1000,
+);
 
 export const timeAt = (series, index) => series.start + index * series.width;
 const lengthOf = (series) => series.errors.length * series.width;
@@ -19,12 +21,18 @@ export function across(series, start, end = start) {
 /** One row of bars, on a scale of its own. `overlay` gets the top of that scale, and gives what lies over them. */
 export function lane(name, values, overlay) {
   const top = roundedUp(Math.max(...values, 1));
-  const bars = values.map((value, index) => (value ? `M${index + 0.1} 100v${-Math.max((value / top) * 100, 1.5)}h.8V100z` : ""));
+  const bars = values.map((value, index) =>
+    value ? `M${index + 0.1} 100v${-Math.max((value / top) * 100, 1.5)}h.8V100z` : "",
+  );
   return h(
     `div.lane.of-${name}`,
     h("span.scale", compact(top)),
     h("span.scale.zero", "0"),
-    h("svg", { viewBox: `0 0 ${values.length} 100`, preserveAspectRatio: "none", "aria-hidden": "true" }, h("path", { d: bars.join("") })),
+    h(
+      "svg",
+      { viewBox: `0 0 ${values.length} 100`, preserveAspectRatio: "none", "aria-hidden": "true" },
+      h("path", { d: bars.join("") }),
+    ),
     overlay?.(top),
   );
 }
