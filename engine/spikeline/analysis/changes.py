@@ -19,8 +19,8 @@ from spikeline.replies import decode_exactly
 from spikeline.severity import Severity
 from spikeline.timeline.fields import flatten
 from spikeline.timeline.groups import count_groups
-from spikeline.timeline.profile import Stream, within
-from spikeline.timeline.selection import Selection, all_of, union
+from spikeline.timeline.profile import Stream
+from spikeline.timeline.selection import Selection, latest_of_each, union
 
 MOST_ROWS = 1_500
 """Read from each table for the affected entities, and as many again for all entities."""
@@ -105,9 +105,7 @@ async def changed_rows(
     if len(general) < MOST_ROWS:
         specific, weight = [record for record in general if record["key"] in keys], 1.0
     else:
-        latest = _latest_of_each(
-            stream, _COLUMNS, selection.time_conditions(), MOST_ROWS // max(len(keys), 1)
-        )
+        latest = latest_of_each(stream, _COLUMNS, selection.time_conditions(), MOST_ROWS // max(len(keys), 1))
         specific = await connection.fetch(f"SELECT latest.* FROM {latest}", keys)
         [whole] = await count_groups(connection, selection)
         weight = whole.events / MOST_ROWS
@@ -125,16 +123,6 @@ async def _newest(connection: Connection, selection: Selection, limit: int) -> l
     )
 
 
-def _latest_of_each(stream: Stream, columns: str, conditions: list[str], limit: int) -> str:
-    """A FROM list of the latest events of each key in $1."""
-    return f"""
-        unnest($1::text[]) AS wanted, LATERAL (
-            SELECT {columns} FROM spikeline.events WHERE {all_of([within([stream]), "key = wanted", *conditions])}
-            ORDER BY time DESC, seq DESC LIMIT {limit:d}
-        ) AS latest
-    """
-
-
 async def _earlier_versions(
     connection: Connection, stream: Stream, records: list[asyncpg.Record], period: Period
 ) -> list[asyncpg.Record]:
@@ -145,8 +133,8 @@ async def _earlier_versions(
     keys = sorted({record["key"] for record in unknown})
     identity = f"ARRAY[{', '.join(map(field_sql, stream.profile.shape.keys))}]::text"
     depth = MOST_VERSIONS_SEARCHED // len(keys)
-    during = _latest_of_each(stream, "time, seq, payload", period.of(Selection([])).time_conditions(), depth)
-    before = _latest_of_each(stream, "time, seq, payload", [f"time < {timestamp(period.since)}"], depth)
+    during = latest_of_each(stream, "time, seq, payload", period.of(Selection([])).time_conditions(), depth)
+    before = latest_of_each(stream, "time, seq, payload", [f"time < {timestamp(period.since)}"], depth)
     return await connection.fetch(
         f"""
         WITH rows AS (SELECT {identity} AS row FROM unnest($2::json[]) AS payload)

@@ -12,7 +12,7 @@ import numpy as np
 
 from spikeline.analysis.causes import Column
 from spikeline.analysis.causes.cube import Floats, Ints
-from spikeline.analysis.detection import FEWEST_EXCESS_ERRORS, Counts, Rise, best_runs, gain, judge
+from spikeline.analysis.detection import FEWEST_EXCESS_ERRORS, Counts, Rise, best_runs, contrast, judge
 from spikeline.analysis.panel import View, earlier_days
 from spikeline.analysis.series import Grid, Period, pooled, series_by_source
 from spikeline.analysis.symptoms import is_symptom
@@ -27,7 +27,7 @@ MOST_ERRORS = 1_000_000
 MOST_LABELS = 6
 MOST_COMBINATIONS = 500
 MOST_VALUES = 2_500
-MOST_SCREENED = 12
+MOST_SCREENED = 16
 SUSPECT_LIFT = 2
 SUSPECT_SCORE = 9
 # Each suspect's own traffic is counted, until this many events have been.
@@ -154,10 +154,11 @@ def _clumping(table: Floats, usual: Floats) -> float:
 def _peaks(table: Floats, usual: Floats, first: int) -> Floats:
     """A quick measure of each row's strongest rise, in which a steep one counts for more than a large one."""
     seen, expected = (np.cumsum(np.pad(part[:, first:], ((0, 0), (1, 0))), axis=1) for part in (table, usual))
-    peaks = np.zeros(len(table))
+    whole, peaks = table.sum(axis=1, keepdims=True), np.zeros(len(table))
     for length in (length for length in (1, 2, 4, 8, 16, 32, 64) if length < seen.shape[1]):
         errors, mean = (sums[:, length:] - sums[:, :-length] for sums in (seen, expected))
-        peaks = np.maximum(peaks, (gain(errors, mean + 1e-9) / (1 + mean / 20)).max(axis=1))
+        odds = contrast(errors, mean, *(np.maximum(whole - part, 0) for part in (errors, mean)))
+        peaks = np.maximum(peaks, (odds / (1 + mean / (20 * length))).max(axis=1))
     return peaks
 
 

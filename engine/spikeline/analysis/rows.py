@@ -11,6 +11,7 @@ from spikeline.replies import decode_exactly
 from spikeline.timeline.events import Event
 from spikeline.timeline.fields import flatten
 from spikeline.timeline.profile import Stream, within
+from spikeline.timeline.selection import latest_of_each
 from spikeline.times import format_instant
 
 ROWS_SHOWN = 2
@@ -28,15 +29,8 @@ async def latest_rows(
     connection: Connection, table: Stream, keys: Sequence[str], versions: int = VERSIONS_READ
 ) -> dict[str, list[Event]]:
     """Each key's rows as they now stand, however old, newest first. `versions` of each key are read."""
-    records = await connection.fetch(
-        f"""
-        SELECT wanted AS key, time, op, payload FROM unnest($1::text[]) AS wanted, LATERAL (
-            SELECT time, seq, op, payload FROM spikeline.events WHERE {within([table])} AND key = wanted
-            ORDER BY time DESC, seq DESC LIMIT {versions:d}
-        ) AS versions ORDER BY time DESC, seq DESC
-        """,
-        keys,
-    )
+    latest = latest_of_each(table, "key, time, seq, op, payload", [], versions)
+    records = await connection.fetch(f"SELECT latest.* FROM {latest} ORDER BY time DESC, seq DESC", keys)
     rows: dict[str, list[Event]] = defaultdict(list)
     seen = set()
     for record in records:
