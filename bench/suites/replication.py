@@ -9,7 +9,7 @@ import anyio
 from bench.rig import BY_TENANT, check_timeline, peak_megabytes, until, until_stored
 from bench.tables import ORDER_COLUMNS, ORDER_VALUES
 
-ROWS_A_TRANSACTION = 100
+BARE_BATCH = 20_000  # A source's default `limit`.
 PGBENCH_SECONDS_A_MILLION_ROWS = 40
 
 INSERT = f"""
@@ -18,12 +18,16 @@ INSERT = f"""
 """
 UPDATE = "UPDATE orders SET amount = amount + 1, status = 'paid' WHERE id BETWEEN first AND last"
 DELETE = "DELETE FROM orders WHERE id BETWEEN first AND last"
-BACKLOGS = {"inserts": {INSERT: 1}, "mixed changes": {INSERT: 0.6, UPDATE: 0.3, DELETE: 0.1}}
+# Each with the rows in a transaction, and each statement's share of the changes.
+BACKLOGS = {
+    "inserts, one a transaction": (1, {INSERT: 1}),
+    "mixed changes, 100 a transaction": (100, {INSERT: 0.6, UPDATE: 0.3, DELETE: 0.1}),
+}
 
 
 async def run(rig, report):
-    for name, shares in BACKLOGS.items():
-        await _drain(rig, report, name, shares)
+    for name, backlog in BACKLOGS.items():
+        await _drain(rig, report, name, *backlog)
     await _keep_up(rig, report)
 
 
@@ -33,7 +37,7 @@ async def _replicate(agent, url, table, **options):
     return await until(lambda: agent.source(table), lambda source: source["state"] == "ok")
 
 
-async def _drain(rig, report, name, shares):
+async def _drain(rig, report, name, rows_a_transaction, shares):
     changes = rig.sizes.rows
     async with rig.database() as (url, source), rig.spikeline() as spikeline:
         agent = spikeline.agent
@@ -42,45 +46,63 @@ async def _drain(rig, report, name, shares):
         )
         await _replicate(agent, url, "orders", labels=BY_TENANT)
         await agent.manage_source(action="pause", name="orders")
-        await source.execute("SELECT pg_create_logical_replication_slot('bare', 'pgoutput')")
+        for slot in BARE:
+            await source.execute("SELECT pg_create_logical_replication_slot($1, 'pgoutput')", slot)
+        await source.execute("SET synchronous_commit = off")
         for statement, share in shares.items():
             await source.execute(
                 f"""
                 DO $$ DECLARE last bigint; first bigint := 1; BEGIN WHILE first <= {round(changes * share)} LOOP
-                    last := first + {ROWS_A_TRANSACTION - 1}; {statement}; COMMIT; first := last + 1;
+                    last := first + {rows_a_transaction - 1}; {statement}; COMMIT; first := last + 1;
                 END LOOP; END $$
                 """
             )
-        with rig.stopwatch() as bare:
-            await _peek_and_advance(source)
-        await source.execute("SELECT pg_drop_replication_slot('bare')")
+        bare_rates = {}
+        for slot, (title, drain) in BARE.items():
+            with rig.stopwatch() as bare:
+                await drain(source, slot)
+            bare_rates[title] = changes / bare.seconds
+            await source.execute("SELECT pg_drop_replication_slot($1)", slot)
         with rig.stopwatch() as ours:
             await agent.manage_source(action="resume", name="orders")
             await until_stored(agent, "orders", changes)
         megabytes = peak_megabytes(spikeline.server.process)
         await check_timeline(agent, "orders", changes)
         await agent.manage_source(action="delete", name="orders")
-    against = ("bare peek and advance", changes / bare.seconds)
-    report.add(
-        f"Replication, a backlog of {name}", changes / ours.seconds, "changes/s", *against, at_least=0.5
-    )
+    for against in bare_rates.items():
+        report.add(
+            f"Replication, a backlog of {name}", changes / ours.seconds, "changes/s", *against, at_least=0.5
+        )
     report.add(f"Peak memory in a backlog of {name}", megabytes, "MB")
 
 
-async def _peek_and_advance(source):
-    """At its fastest: one peek, whose COPY bytes are dropped unread."""
+def _peek(slot, end, most_messages):
+    options = "'proto_version', '1', 'publication_names', 'bare'"
+    return f"pg_logical_slot_peek_binary_changes('{slot}', {end}, {most_messages}, {options})"
+
+
+async def _drain_at_once(source, slot):
+    """The fastest that there is: its COPY bytes are dropped unread."""
 
     async def discard(_):
         pass
 
-    end = await source.fetchval("SELECT pg_current_wal_flush_lsn()::text")
+    end = await source.fetchval("SELECT quote_literal(pg_current_wal_flush_lsn())")
     await source.copy_from_query(
-        f"SELECT data FROM pg_logical_slot_peek_binary_changes('bare', '{end}', NULL, "
-        "'proto_version', '1', 'publication_names', 'bare')",
-        output=discard,
-        format="binary",
+        f"SELECT data FROM {_peek(slot, end, 'NULL')}", output=discard, format="binary"
     )
-    await source.execute(f"SELECT pg_replication_slot_advance('bare', '{end}')")
+    await source.execute(f"SELECT pg_replication_slot_advance('{slot}', {end})")
+
+
+async def _drain_in_batches(source, slot):
+    while messages := await source.fetch(f"SELECT lsn, data FROM {_peek(slot, 'NULL', BARE_BATCH)}"):
+        await source.execute("SELECT pg_replication_slot_advance($1, $2)", slot, messages[-1]["lsn"])
+
+
+BARE = {
+    "at_once": ("one bare peek and advance", _drain_at_once),
+    "in_batches": (f"bare peeks and advances of {BARE_BATCH:,} messages", _drain_in_batches),
+}
 
 
 async def _keep_up(rig, report):

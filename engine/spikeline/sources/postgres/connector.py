@@ -50,17 +50,23 @@ class PostgresConnector(PullConnector[PostgresConfig]):
                 )
                 return Discovery(tables=tables, next_cursor=next_cursor, warnings=warnings)
             config, plan, reasons = self._completed(await describe(connection, self.config.table))
-            advice = await attending.advice(connection, config, plan)
+            warnings, advice = await _warnings(connection, plan), []
+            if config.mode == "replication":
+                _, lacking, notes = await attending.assess(connection, config, plan)
+                advice = [*lacking, *notes]
+            elif offer := await attending.offer(connection, config, plan):
+                cursor_falls_short = plan.cursor is None or any("misses updates" in text for text in warnings)
+                if cursor_falls_short or await attending.has_deletes(connection, plan.table):
+                    advice = [offer]
+                else:
+                    reasons["mode"] = f"A cursor suits this table, and changes nothing. {offer}"
             if config.mode == "cursor" and plan.cursor is None:
-                return Discovery(
-                    warnings=[discovery.no_cursor(plan.table), *advice, *discovery.column_warnings(plan)]
-                )
+                return Discovery(warnings=[discovery.no_cursor(plan.table), *advice, *warnings])
             if not config.labels:
                 proposals = await discovery.choose_labels(connection, plan)
                 config = config.model_copy(update={"labels": [label for label, _ in proposals]})
                 reasons |= {f"labels.{label.name}": reason for label, reason in proposals}
-            warnings = [*await _warnings(connection, plan), *advice]
-        return Discovery(proposed_config=stored_form(config), reasons=reasons, warnings=warnings)
+        return Discovery(proposed_config=stored_form(config), reasons=reasons, warnings=warnings + advice)
 
     async def check(self) -> Checked[PostgresConfig]:
         if self.config.table is None:
@@ -72,7 +78,9 @@ class PostgresConnector(PullConnector[PostgresConfig]):
             advice: list[str] = []
             if config.mode == "replication":
                 slot = Slot(self.database, self.context.earlier.uid) if self.context.earlier else None
-                plan, advice = await attending.check(connection, config, plan, slot)
+                plan, lacking, advice = await attending.assess(connection, config, plan, slot)
+                if lacking:
+                    raise InvalidInput(f"'{plan.table.name}' cannot be replicated. {' '.join(lacking)}")
             elif plan.cursor is None:
                 raise InvalidInput(discovery.no_cursor(plan.table))
             if not config.timeline and not plan.keys:

@@ -20,9 +20,10 @@ CREATE TABLE spikeline.roster_notes (
     source_id  int NOT NULL REFERENCES spikeline.jobs ON DELETE CASCADE,
     id         bigint GENERATED ALWAYS AS IDENTITY,
     copy       int NOT NULL,
-    identities bytea[] NOT NULL,
-    keys       bytea[] NOT NULL,
-    gone       bytea[] NOT NULL,
+    -- Lists, with tabs between their items.
+    identities text NOT NULL,
+    keys       text NOT NULL,
+    gone       text NOT NULL,
     PRIMARY KEY (source_id, id)
 );
 -- They live too briefly to be worth compressing.

@@ -100,10 +100,10 @@ def source_postgres():
 def app_url(source_postgres):
     url = source_postgres.create_database()
     yield url
-    source_postgres.psql(
-        source_postgres.url(),
-        "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE NOT active",
-    )
+    # A slot holds the whole server's WAL.
+    name = url.rpartition("/")[2]
+    sessions = f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = '{name}' AND state <> 'idle'"
+    source_postgres.psql(source_postgres.url(), f"{sessions}; DROP DATABASE {name} (FORCE)")
 
 
 @pytest.fixture
@@ -115,5 +115,6 @@ async def store(store_url):
 
 
 @pytest.fixture
-def replica(agent, app, app_url, store):
+def replica(app, app_url, store, agent):
+    """The agent comes last, so that it has stopped when the database is dropped."""
     return Replica(agent, app, app_url, store)

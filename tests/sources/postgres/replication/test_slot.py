@@ -1,5 +1,6 @@
 """What replication asks of a database, and what it leaves there."""
 
+import asyncio
 import re
 import secrets
 
@@ -9,6 +10,8 @@ import pytest
 from spikeline.sources.models import Declaration
 from tests.sources.postgres.replication.conftest import BY_TENANT, ORDERS
 from tests.support.agent import ToolFailed, eventually
+from tests.support.pgbouncer import PgBouncer
+from tests.support.postgres import Postgres
 
 
 @pytest.fixture
@@ -50,6 +53,17 @@ async def test_discovery_gives_the_sql_for_all_that_is_missing(replica, app, age
     assert (await replica.events("op", "previous"))[-1] == ("update", {"note": "first"})
     assert not (await replica.manage("delete"))["warnings"]
     assert not await replica.leftovers()
+
+
+async def test_a_server_that_logs_too_little_is_told_so(agent):
+    with Postgres({"wal_level": "replica", "max_replication_slots": 0}) as server:
+        server.psql(server.url(), ORDERS)
+        config = {"dsn": server.url(), "table": "orders"}
+        found = await agent.discover_source(connector="postgres", config=config)
+        assert "mode" not in found["proposed_config"]
+        assert "ALTER SYSTEM SET wal_level = logical;" in found["warnings"][-1]
+        with pytest.raises(ToolFailed, match=r"wal_level = logical.*max_replication_slots = 10"):
+            await agent.test_source(connector="postgres", config=config | {"mode": "replication"})
 
 
 async def test_what_cannot_be_replicated_safely_is_refused(replica, app):
@@ -171,6 +185,17 @@ async def test_no_change_of_config_leaves_a_slot_behind(replica, app, store):
     assert not await store.fetch("SELECT FROM spikeline.roster UNION ALL SELECT FROM spikeline.roster_notes")
 
 
+async def test_it_works_behind_pgbouncer(replica, app, app_url, source_postgres):
+    await app.execute(f"{ORDERS} INSERT INTO orders VALUES (1)")
+    with PgBouncer(source_postgres) as pooler:
+        replica.dsn = pooler.url(app_url)
+        await replica.start()
+        await app.execute("DELETE FROM orders")
+        assert await replica.events("op") == ["insert", "delete"]
+        await replica.manage("delete")
+    assert not await replica.leftovers()
+
+
 async def test_a_delete_ends_the_wait_for_an_open_transaction(replica, app, app_url):
     await app.execute(ORDERS)
     other = await asyncpg.connect(app_url)
@@ -178,7 +203,16 @@ async def test_a_delete_ends_the_wait_for_an_open_transaction(replica, app, app_
     await replica.create()
     source = await eventually(lambda: replica.agent.source("orders"), lambda s: s["state"] == "waiting")
     assert "transactions" in source["last_error"]
+    # As a run in another process would, which no cancellation reaches.
+    [name] = set(await replica.leftovers())
+    holder = await asyncpg.connect(app_url)
+    holding = asyncio.create_task(
+        holder.execute(f"SELECT pg_create_logical_replication_slot('{name}_', 'pgoutput')")
+    )
+    await eventually(replica.leftovers, lambda names: len(names) == 3)
     assert not (await replica.manage("delete"))["warnings"]
+    with pytest.raises(asyncpg.PostgresError):
+        await holding
     await other.close()
     assert not await replica.leftovers()
 

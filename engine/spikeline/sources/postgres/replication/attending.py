@@ -1,7 +1,7 @@
 """Replication's part in discovering, checking, changing and deleting a source."""
 
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
 import asyncpg
@@ -10,11 +10,12 @@ from spikeline.errors import InvalidInput, SpikelineError
 from spikeline.postgres import Connection
 from spikeline.secrets import explain
 from spikeline.sources.feed import Feed
+from spikeline.sources.postgres.catalog import Table
 from spikeline.sources.postgres.config import PostgresConfig
 from spikeline.sources.postgres.database import Database
 from spikeline.sources.postgres.plan import Plan
 from spikeline.sources.postgres.replication.layout import Layout, layout_of
-from spikeline.sources.postgres.replication.readiness import obstacles
+from spikeline.sources.postgres.replication.readiness import impossibility, obstacles
 from spikeline.sources.postgres.replication.slot import Slot
 
 GLANCE_SECONDS = 2
@@ -26,36 +27,44 @@ _FOOTPRINT = (
 )
 
 
-async def advice(connection: Connection, config: PostgresConfig, plan: Plan) -> list[str]:
-    """For discovery: what replication lacks, and in cursor mode an offer of it."""
-    if config.mode == "cursor" and plan.table.kind not in ("table", "partitioned table"):
-        return []
+class Assessment(NamedTuple):
+    plan: Plan
+    """With the key that replication goes by."""
+    lacking: list[str]
+    warnings: list[str]
+
+
+async def offer(connection: Connection, config: PostgresConfig, plan: Plan) -> str | None:
+    """For discovery in cursor mode: what replication would add, and what it lacks."""
+    if impossibility(connection, plan.table):
+        return None
     layout = await layout_of(connection, config, plan)
-    lacking = await obstacles(connection, layout, has_slot=False, is_waived=config.allow_unlimited_wal)
-    if config.mode == "replication":
-        return [*lacking, *_warnings(layout)]
+    lacking = await obstacles(connection, layout, has_slot=False, is_waived=False)
     readiness = f"It needs this first. {' '.join(lacking)}" if lacking else "The database is ready for it."
-    return [
-        f"mode: replication would show every change, deletes included. Ask the user: it {_FOOTPRINT} {readiness}"
-    ]
+    return f"mode: replication would show every change, deletes included. Ask the user: it {_FOOTPRINT} {readiness}"
 
 
-async def check(
-    connection: Connection, config: PostgresConfig, plan: Plan, slot: Slot | None
-) -> tuple[Plan, list[str]]:
-    """The plan that replication goes by, and warnings. A source that was declared before may have a `slot`."""
+async def has_deletes(connection: Connection, table: Table) -> bool:
+    family = "SELECT $1::oid UNION SELECT relid FROM pg_partition_tree($1::oid::regclass)"
+    counted = f"SELECT sum(pg_stat_get_tuples_deleted(oid)) FROM ({family}) AS family(oid)"
+    return bool(await connection.fetchval(counted, table.oid))
+
+
+async def assess(
+    connection: Connection, config: PostgresConfig, plan: Plan, slot: Slot | None = None
+) -> Assessment:
+    """A source that was declared before may have a `slot`."""
     if not config.timeline:
         raise InvalidInput(
             "timeline: false works only with mode: cursor. Set a short retention instead, such as 1h: "
             "events stay until the sinks have them."
         )
+    if reason := impossibility(connection, plan.table):
+        raise InvalidInput(reason)
     layout = await layout_of(connection, config, plan)
     has_slot = slot is not None and await slot.state(connection) is not None
-    if lacking := await obstacles(
-        connection, layout, has_slot=has_slot, is_waived=config.allow_unlimited_wal
-    ):
-        raise InvalidInput(f"'{plan.table.name}' cannot be replicated. {' '.join(lacking)}")
-    return layout.plan, _warnings(layout)
+    lacking = await obstacles(connection, layout, has_slot=has_slot, is_waived=config.allow_unlimited_wal)
+    return Assessment(layout.plan, lacking, _warnings(layout))
 
 
 async def retained_wal(slot: Slot) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from spikeline.sources.postgres.replication.recording import Recorder
 from spikeline.sources.postgres.replication.slot import Slot, SlotState
 from spikeline.sources.postgres.replication.sweeping import Sweeper
 from spikeline.store import jobs
-from spikeline.tasks import background
+from spikeline.tasks import background, task_group
 from spikeline.writer.pipeline import pipe
 
 PEEK_BYTES = 512 << 20
@@ -181,7 +181,8 @@ class Follower:
     async def _store_changes(self, end: int) -> None:
         """Decoding, casting and storing each work on a batch of their own."""
         decoder, caster = Decoder(self._layout, self._recorder.position), self._caster()
-        started = anyio.current_time()
+        send, receive = anyio.create_memory_object_stream[tuple[Changes, Lines]]()
+        is_late_at = anyio.current_time() + PATIENCE_SECONDS + self._feed.poll_seconds
 
         async def decoded() -> AsyncGenerator[Changes, None]:
             async with aclosing(self._slot.peek(end)) as batches:
@@ -189,17 +190,20 @@ class Follower:
                     for changes in decoder.decode(messages):
                         yield changes
 
-        async def cast() -> AsyncGenerator[tuple[Changes, Lines], None]:
-            async with aclosing(decoded()) as batches:
-                async for changes in batches:
-                    yield changes, await caster.cast(changes)
+        async def cast(changes: Changes) -> None:
+            await send.send((changes, await caster.cast(changes)))
 
-        async def store(batch: tuple[Changes, Lines]) -> None:
-            await self._recorder.store_changes(*batch)
-            if anyio.current_time() - started > PATIENCE_SECONDS + self._feed.poll_seconds:
-                self._feed.report("backfilling")
+        async def cast_all() -> None:
+            with send:
+                await pipe(decoded(), cast)
 
-        await pipe(cast(), store, spare=1)
+        with receive:
+            async with task_group() as tasks:
+                tasks.start_soon(cast_all)
+                async for changes, events in receive:
+                    await self._recorder.store_changes(changes, events)
+                    if anyio.current_time() > is_late_at:
+                        self._feed.report("backfilling")
 
     async def _rest(self, idle_seconds: float) -> None:
         """Files notes meanwhile. Going over WAL that holds nothing new takes at most half of the time."""

@@ -22,7 +22,7 @@ _PARTS = """
             ORDER BY place
         ),
         relfilenode,
-        pg_relation_size(c.oid) > 0 AND EXISTS (
+        relispartition AND pg_relation_size(c.oid) > 0 AND EXISTS (
             SELECT FROM pg_inherits i, pg_type t WHERE inhrelid = c.oid AND t.oid = reltype AND NOT i.xmin = t.xmin
         )
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace

@@ -2,6 +2,7 @@
 
 from spikeline.postgres import Connection
 from spikeline.postgres.sql import identifier
+from spikeline.sources.postgres.catalog import Table
 from spikeline.sources.postgres.replication.layout import FULL, Layout
 
 OLDEST_POSTGRES = 13
@@ -32,13 +33,18 @@ _WAIVER = (
 )
 
 
+def impossibility(connection: Connection, table: Table) -> str | None:
+    """Why there is no use in asking further."""
+    if connection.get_server_version().major < OLDEST_POSTGRES:
+        return f"Replication needs Postgres {OLDEST_POSTGRES} or later. Use mode: cursor."
+    if table.kind not in ("table", "partitioned table"):
+        return f"'{table.name}' is a {table.kind}, and only tables can be replicated. Use mode: cursor."
+    return None
+
+
 async def obstacles(connection: Connection, layout: Layout, *, has_slot: bool, is_waived: bool) -> list[str]:
     """Empty if the table can be replicated."""
-    if connection.get_server_version().major < OLDEST_POSTGRES:
-        return [f"Replication needs Postgres {OLDEST_POSTGRES} or later."]
     table = layout.plan.table
-    if table.kind not in ("table", "partitioned table"):
-        return [f"'{table.name}' is a {table.kind}, and only tables can be replicated. Use mode: cursor."]
     facts = await connection.fetchrow(_FACTS, table.oid)
     assert facts is not None
     role, most_slots = identifier(facts["role"]), facts["most_slots"]

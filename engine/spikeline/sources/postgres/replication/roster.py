@@ -12,17 +12,22 @@ from spikeline.store.log import Append
 Entries = dict[bytes, bytes | None]
 """An entity's key by a row's identity. None for a row that is gone."""
 
-_FILE = """
+
+def _items(text: str) -> str:
+    return f"convert_to(unnest(string_to_array({text}, chr(9))), 'UTF8')"
+
+
+_FILE = f"""
     WITH note AS (
         DELETE FROM spikeline.roster_notes
         WHERE source_id = $1 AND id = (SELECT min(id) FROM spikeline.roster_notes WHERE source_id = $1)
         RETURNING *
     ), gone AS (
         DELETE FROM spikeline.roster WHERE source_id = $1 AND spikeline.shortened(identity) = ANY(ARRAY(
-            SELECT spikeline.shortened(identity) FROM note, unnest(gone) AS identity
+            SELECT spikeline.shortened(identity) FROM (SELECT {_items("gone")} AS identity FROM note) AS listed
         ))
     ), present AS (
-        INSERT INTO spikeline.roster AS roster SELECT $1, copy, unnest(identities), unnest(keys) FROM note
+        INSERT INTO spikeline.roster AS roster SELECT $1, copy, {_items("identities")}, {_items("keys")} FROM note
         ON CONFLICT (source_id, spikeline.shortened(identity)) DO UPDATE SET key = excluded.key, copy = excluded.copy
         WHERE (roster.key, roster.copy) <> (excluded.key, excluded.copy)
     )
@@ -41,11 +46,16 @@ class Roster:
         if not entries:
             return
         gone = [identity for identity, key in entries.items() if key is None]
-        for identity in gone:
-            del entries[identity]
+        present = entries if not gone else {identity: key for identity, key in entries.items() if key}
         await append.connection.execute(
             "INSERT INTO spikeline.roster_notes (source_id, copy, identities, keys, gone) VALUES ($1, $2, $3, $4, $5)",
-            *(self.feed.source.id, copy, list(entries), list(entries.values()), gone),
+            *(
+                self.feed.source.id,
+                copy,
+                _listed(present),
+                _listed(filter(None, present.values())),
+                _listed(gone),
+            ),
         )
         self.has_notes = True
 
@@ -56,8 +66,9 @@ class Roster:
 
     async def keys_of(self, identities: Iterable[bytes]) -> dict[bytes, bytes]:
         return await self._fetch(
-            "AND spikeline.shortened(identity) = ANY(ARRAY(SELECT spikeline.shortened(unnest($2::bytea[]))))",
-            list(identities),
+            "AND spikeline.shortened(identity) = ANY(ARRAY("
+            f"SELECT spikeline.shortened(identity) FROM (SELECT {_items('$2')} AS identity) AS listed))",
+            _listed(identities),
         )
 
     async def missed_by(self, copy: int, after: bytes, limit: int) -> dict[bytes, bytes]:
@@ -84,3 +95,7 @@ class Roster:
                 *(self.feed.source.id, *arguments),
             )
         return {row[0]: row[1] for row in rows}
+
+
+def _listed(items: Iterable[bytes]) -> str:
+    return b"\t".join(items).decode()

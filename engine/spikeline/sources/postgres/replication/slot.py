@@ -18,6 +18,9 @@ PUBLISHING = replace(ATTENDED, access="READ WRITE")
 MESSAGE_START = 12
 """Where a message begins in a row from `peek`: after an unused fingerprint, and its length."""
 
+# Long enough for autovacuum to give way. The lock that is waited for holds up no read or write.
+_PATIENCE = "SET LOCAL lock_timeout = '5s'"
+
 
 class SlotState(NamedTuple):
     """Positions in the WAL are counted in bytes from its start."""
@@ -82,7 +85,7 @@ class Slot:
             is_recent = connection.get_server_version().major >= 18
             # With a column list, a dropped column or a change of replica identity would fail the application.
             await connection.execute(
-                f"CREATE PUBLICATION {self.name} FOR TABLE ONLY {table.sql} "
+                f"{_PATIENCE}; CREATE PUBLICATION {self.name} FOR TABLE ONLY {table.sql} "
                 f"WITH (publish_via_partition_root{', publish_generated_columns = stored' * is_recent})"
             )
         # It waits for every open transaction, so it takes a connection that no other source needs.
@@ -97,7 +100,7 @@ class Slot:
         pattern = self._prefix if siblings else self.name
         try:
             async with self.database.reading(PUBLISHING) as connection:
-                await connection.execute("SET LOCAL lock_timeout = '5s'")
+                await connection.execute(_PATIENCE)
                 found = (
                     "SELECT pubname FROM pg_publication WHERE starts_with(pubname, $1) AND pubname ~ '^\\w+$'"
                 )
@@ -111,7 +114,8 @@ class Slot:
         framing = BinaryFraming(1)
         query = (
             f"SELECT {framing.first_field('0')}, data FROM pg_logical_slot_peek_binary_changes("
-            f"'{self.name}', {_lsn(end)}, NULL, 'proto_version', '1', 'publication_names', '{self.name}')"
+            f"'{self.name}', {_lsn(end)}, NULL, 'proto_version', '1', 'publication_names', '{self.name}') "
+            "WHERE get_byte(data, 0) <> ascii('C')"  # A Commit says nothing that its Begin has not.
         )
         return self.database.rows(query, DECODING, framing, after=self._eviction(self.name))
 
