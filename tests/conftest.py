@@ -7,6 +7,7 @@ import pytest
 
 from spikeline.settings import Settings
 from tests.support.agent import ADMIN_TOKEN, admin_http, free_port, in_process
+from tests.support.citus import Citus, wipe
 from tests.support.keyring import isolated_environment
 from tests.support.postgres import Postgres
 
@@ -25,9 +26,27 @@ def postgres():
         yield server
 
 
+@pytest.fixture(scope="session")
+def citus():
+    if not (url := os.environ.get("SPIKELINE_TEST_STORE")):
+        pytest.skip("SPIKELINE_TEST_STORE does not give the URL of a Citus coordinator")
+    return Citus(url)
+
+
+@pytest.fixture(scope="session")
+def citus_url(citus):
+    with citus.database() as url:
+        citus.add_extension(url)
+        yield url
+
+
 @pytest.fixture
-def store_url(postgres):
-    return postgres.create_database()
+def store_url(postgres, request):
+    """An empty store: on Citus if SPIKELINE_TEST_STORE is set."""
+    if not os.environ.get("SPIKELINE_TEST_STORE"):
+        return postgres.create_database()
+    wipe(url := request.getfixturevalue("citus_url"))
+    return url
 
 
 @pytest.fixture

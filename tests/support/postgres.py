@@ -71,14 +71,7 @@ class Postgres(ThrowawayPostgres):
         return self.url(name)
 
     def psql(self, url, file_or_sql):
-        """Run a script, given as a Path or as text, and return its rows unaligned. An error raises."""
-        if isinstance(file_or_sql, Path):
-            flags = ["--no-psqlrc", "--quiet", "--tuples-only", "--no-align", "--set=ON_ERROR_STOP=1"]
-            return _run_client("psql", url, *flags, f"--file={file_or_sql.resolve()}")
-        with tempfile.TemporaryDirectory() as folder:
-            script = Path(folder, "script.sql")
-            script.write_text(file_or_sql, encoding="utf-8")
-            return self.psql(url, script)
+        return psql(url, file_or_sql)
 
     def standby(self, settings=None):
         """A hot standby that streams from this server, as a context manager."""
@@ -95,6 +88,17 @@ class Standby(Postgres):
         flags = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
         _run_client("pg_basebackup", self.primary.url(), f"--pgdata={self.cluster.directory}", *flags)
         hand_over(self.cluster.directory, server_account())
+
+
+def psql(url, file_or_sql):
+    """Run a script, given as a Path or as text, and return its rows unaligned. An error raises."""
+    if isinstance(file_or_sql, Path):
+        flags = ["--no-psqlrc", "--quiet", "--tuples-only", "--no-align", "--set=ON_ERROR_STOP=1"]
+        return _run_client("psql", url, *flags, f"--file={file_or_sql.resolve()}")
+    with tempfile.TemporaryDirectory() as folder:
+        script = Path(folder, "script.sql")
+        script.write_text(file_or_sql, encoding="utf-8")
+        return psql(url, script)
 
 
 def _run_client(program, url, *arguments):

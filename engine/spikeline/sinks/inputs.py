@@ -132,7 +132,7 @@ class Inputs:
             chunks = await connection.fetch(
                 f"""
                 SELECT count(*), convert_to({chunk_sql("seq", own)} FILTER (WHERE {_is_row(destination)}), 'UTF8')
-                FROM spikeline.events WHERE {span.condition} GROUP BY seq / {CHUNK_EVENTS} ORDER BY seq / {CHUNK_EVENTS}
+                FROM {_events(span)} GROUP BY seq / {CHUNK_EVENTS} ORDER BY seq / {CHUNK_EVENTS}
                 """
             )
         span.check(sum(count for count, _ in chunks))
@@ -150,7 +150,7 @@ class Inputs:
     async def _originals(
         self, destination: Destination, stream: Stream, span: Span, count: int, indexes: list[int]
     ) -> list[Original]:
-        events = f"spikeline.events WHERE {span.condition} AND {_is_row(destination)}"
+        events = f"{_events(span)} WHERE {_is_row(destination)}"
         async with self.store.writing() as connection:
             numbers: Sequence[int] = range(span.after + 1, span.end + 1)
             if count != len(numbers):
@@ -163,6 +163,11 @@ class Inputs:
                 [numbers[index] for index in indexes],
             )
         return [Original(*row) for row in rows]
+
+
+def _events(span: Span) -> str:
+    # The offset keeps the rest of the query in this session. A Citus node would write times in its own zone.
+    return f"(SELECT * FROM spikeline.events WHERE {span.condition} OFFSET 0) AS events"
 
 
 def _is_row(destination: Destination) -> str:

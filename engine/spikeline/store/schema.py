@@ -4,6 +4,7 @@ from importlib.resources import files
 
 from spikeline.errors import SpikelineError
 from spikeline.postgres import Connection
+from spikeline.store import citus
 
 OLDEST_POSTGRES = 15
 
@@ -23,6 +24,7 @@ async def migrate(connection: Connection) -> None:
         for name in sorted(scripts.keys() - applied):
             await connection.execute(scripts[name].read_text(encoding="utf-8"))
             await connection.execute("INSERT INTO spikeline.migrations (name) VALUES ($1)", name)
+        await citus.distribute(connection)
 
 
 async def _applied(connection: Connection) -> set[str]:

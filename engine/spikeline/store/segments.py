@@ -45,17 +45,18 @@ async def _create(connection: Connection, source_id: int, first_seq: int) -> int
     table = f"spikeline.{table_of(segment)}"
     # Defaults fill the bookkeeping columns, so COPY bytes need not know where they will land.
     # Attaching, unlike CREATE TABLE ... PARTITION OF, does not block readers.
-    await connection.execute(
+    await _execute_each(
+        connection,
+        f"CREATE TABLE {table} (LIKE spikeline.events)",
+        f"CREATE SEQUENCE {table}_seq START {first_seq} CACHE 100000 OWNED BY {table}.seq",
         f"""
-        CREATE TABLE {table} (LIKE spikeline.events);
-        CREATE SEQUENCE {table}_seq START {first_seq} CACHE 100000 OWNED BY {table}.seq;
         ALTER TABLE {table}
             ALTER seq SET DEFAULT nextval('{table}_seq'),
             ALTER segment SET DEFAULT {segment},
-            ALTER source_id SET DEFAULT {source_id};
-        CREATE INDEX ON {table} (key, time);
-        ALTER TABLE spikeline.events ATTACH PARTITION {table} FOR VALUES IN ({segment});
-        """
+            ALTER source_id SET DEFAULT {source_id}
+        """,
+        f"CREATE INDEX ON {table} (key, time)",
+        f"ALTER TABLE spikeline.events ATTACH PARTITION {table} FOR VALUES IN ({segment})",
     )
     return segment
 
@@ -63,15 +64,17 @@ async def _create(connection: Connection, source_id: int, first_seq: int) -> int
 async def add_indexes(connection: Connection, segment: int) -> None:
     """These come after a bulk load, because sorting once is much cheaper than inserting row by row."""
     table = f"spikeline.{table_of(segment)}"
-    await connection.execute(
-        f"""
-        CREATE INDEX IF NOT EXISTS {table_of(segment)}_by_seq ON {table} (seq);
-        CREATE INDEX IF NOT EXISTS {table_of(segment)}_by_time ON {table} (time, seq);
-        CREATE INDEX IF NOT EXISTS {table_of(segment)}_trouble ON {table} (time)
-            INCLUDE (segment, key, severity, total, errors) WHERE {TROUBLE_SQL};
-        UPDATE spikeline.segments SET indexed = true WHERE id = {segment};
-        """
-    )
+    async with connection.transaction():
+        await _execute_each(
+            connection,
+            f"CREATE INDEX IF NOT EXISTS {table_of(segment)}_by_seq ON {table} (seq)",
+            f"CREATE INDEX IF NOT EXISTS {table_of(segment)}_by_time ON {table} (time, seq)",
+            f"""
+            CREATE INDEX IF NOT EXISTS {table_of(segment)}_trouble ON {table} (time)
+                INCLUDE (segment, key, severity, total, errors) WHERE {TROUBLE_SQL}
+            """,
+            f"UPDATE spikeline.segments SET indexed = true WHERE id = {segment}",
+        )
     await connection.execute(f"ANALYZE {table} (time, seq, segment, source_id, severity, key, type, errors)")
 
 
@@ -87,13 +90,20 @@ async def drop_discarded(connection: Connection) -> None:
         table = f"spikeline.{table_of(row['id'])}"
         try:
             # Dropping needs the whole timeline to be idle for an instant. Emptying needs only this table.
-            await connection.execute(f"LOCK {table} NOWAIT; TRUNCATE {table}")
-            await connection.execute(
-                f"""
-                LOCK ONLY spikeline.events NOWAIT;
-                DROP TABLE {table};
-                DELETE FROM spikeline.segments WHERE id = {row["id"]};
-                """
-            )
+            async with connection.transaction():
+                await _execute_each(connection, f"LOCK {table} NOWAIT", f"TRUNCATE {table}")
+            async with connection.transaction():
+                await _execute_each(
+                    connection,
+                    "LOCK ONLY spikeline.events NOWAIT",
+                    f"DROP TABLE {table}",
+                    f"DELETE FROM spikeline.segments WHERE id = {row['id']}",
+                )
         except (asyncpg.LockNotAvailableError, asyncpg.UndefinedTableError):
             continue
+
+
+async def _execute_each(connection: Connection, *statements: str) -> None:
+    # Citus hands its nodes the whole text of a command, so that must be one statement.
+    for statement in statements:
+        await connection.execute(statement)

@@ -6,6 +6,7 @@ from datetime import timedelta
 from spikeline.errors import Unavailable
 from spikeline.postgres import Connection
 from spikeline.postgres.sql import integer_array
+from spikeline.timeline.profile import Stream, within
 
 
 class ShortRead(Unavailable):
@@ -86,6 +87,21 @@ async def next_span(
     full = end < row["last_seq"] or end - start >= max_events
     age = batches[0]["age"] if batches else timedelta.max
     return Span(source_id, after, end, row["segments"], full, age, gapless=after >= row["expired_seq"])
+
+
+async def require_readable(connection: Connection, stream: Stream, after: int, end: int) -> None:
+    """For a reader that passes events without counting them. One Postgres always shows a batch whole."""
+    if not stream.distributed or after >= end:
+        return
+    expired_seq = await connection.fetchval(
+        "SELECT expired_seq FROM spikeline.logs WHERE source_id = $1", stream.id
+    )
+    after = max(after, min(expired_seq, end))
+    readable = (
+        f"SELECT count(*) FROM spikeline.events WHERE {within([stream])} AND seq > {after} AND seq <= {end}"
+    )
+    if await connection.fetchval(readable) != end - after:
+        raise ShortRead
 
 
 async def positions(connection: Connection, job_id: int) -> dict[int, int]:

@@ -10,6 +10,7 @@ from spikeline.labels import Label, field_sql
 from spikeline.postgres import Connection
 from spikeline.postgres.sql import integer_array, literal, text_array
 from spikeline.severity import SEVERITY_NAMES, Severity
+from spikeline.store.citus import IS_CITUS_SQL
 from spikeline.store.jobs import matches
 
 TEXT_SQL = "coalesce(text, spikeline.describe(payload))"
@@ -59,6 +60,8 @@ class Stream:
     connector: str
     profile: Profile
     segments: list[int]
+    distributed: bool = False
+    """Whether its events lie on the nodes of a Citus cluster."""
 
     @cached_property
     def labels(self) -> dict[str, str]:
@@ -103,9 +106,10 @@ def within(streams: list[Stream]) -> str:
 async def load_streams(connection: Connection, patterns: list[str] | None = None) -> list[Stream]:
     """The sources whose names match, deleted ones too, since their events stay. All of them by default."""
     rows = await connection.fetch(
-        """
+        f"""
         SELECT id, name, spec ->> 'connector' AS connector, facts,
-               ARRAY(SELECT id FROM spikeline.segments WHERE source_id = jobs.id ORDER BY id) AS segments
+               ARRAY(SELECT id FROM spikeline.segments WHERE source_id = jobs.id ORDER BY id) AS segments,
+               {IS_CITUS_SQL} AS distributed
         FROM spikeline.jobs WHERE kind = 'source' ORDER BY name
         """
     )
@@ -115,7 +119,12 @@ async def load_streams(connection: Connection, patterns: list[str] | None = None
             raise NotFound(f"There is no source named '{pattern}'. {suggest(pattern, names)}")
     return [
         Stream(
-            row["id"], row["name"], row["connector"], Profile.model_validate(row["facts"]), row["segments"]
+            row["id"],
+            row["name"],
+            row["connector"],
+            Profile.model_validate(row["facts"]),
+            row["segments"],
+            row["distributed"],
         )
         for row in rows
         if not patterns or matches(row["name"], patterns)

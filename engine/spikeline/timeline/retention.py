@@ -55,10 +55,13 @@ async def _discard_if_expired(
     connection: Connection, source_id: int, segment: int, releasable: int, cutoff: str
 ) -> None:
     table = f"spikeline.{segments.table_of(segment)}"
-    in_use = (
-        f"SELECT coalesce((SELECT max(seq) FROM {table}) > {releasable} "
-        f"OR (SELECT max(time) FROM {table}) >= {cutoff}, false)"
-    )
+    # Where it ends is read from the log, since a Citus node may be late to show events that are committed.
+    in_use = f"""
+        SELECT coalesce(
+            (SELECT min(first_seq) - 1 FROM spikeline.segments WHERE source_id = {source_id} AND id > {segment}),
+            (SELECT last_seq FROM spikeline.logs WHERE source_id = {source_id})
+        ) > {releasable} OR coalesce((SELECT max(time) FROM {table}) >= {cutoff}, false)
+    """
     if await connection.fetchval(in_use):
         return
     events, last_seq = await connection.fetchrow(f"SELECT count(*), max(seq) FROM {table}") or (0, None)

@@ -75,6 +75,23 @@ class Selection:
         ]
 
 
+def latest_of_each(stream: Stream, columns: str, conditions: Sequence[str], limit: int) -> str:
+    """A FROM list, `latest`, with these columns of the newest events of each key in $1."""
+    events = f"spikeline.events WHERE {all_of([within([stream]), *conditions])}"
+    newest_first = "ORDER BY time DESC, seq DESC"
+    if stream.distributed:
+        # Citus cannot run a lateral query with a limit, so its nodes rank all of these keys' events.
+        return f"""(
+            SELECT {columns} FROM (
+                SELECT {columns}, row_number() OVER (PARTITION BY key {newest_first}) AS place
+                FROM {events} AND key = ANY($1::text[])
+            ) AS ranked WHERE place <= {limit:d}
+        ) AS latest"""
+    return f"""unnest($1::text[]) AS wanted, LATERAL (
+        SELECT {columns} FROM {events} AND key = wanted {newest_first} LIMIT {limit:d}
+    ) AS latest"""
+
+
 def all_of(conditions: Sequence[str]) -> str:
     return " AND ".join(f"({condition})" for condition in conditions) or "true"
 

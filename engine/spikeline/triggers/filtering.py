@@ -21,9 +21,13 @@ class Watched(Selection):
     filters: Sequence[Filter] = ()
     first_loads: Mapping[int, datetime | None] = field(default_factory=dict)
     """When each source that stamps events with their arrival first caught up. What came before is history."""
+    ends: Mapping[int, int] = field(default_factory=dict)
+    """Where each log ended when it was read. A Citus node may show later events, which the next look will meet."""
 
     def value_conditions(self, stream: Stream, value_sql: Callable[[str], str] | None = None) -> list[str]:
         conditions = [_passes(wanted, stream) for wanted in self.filters]
+        if stream.distributed and stream.id in self.ends:
+            conditions.append(f"seq <= {self.ends[stream.id]:d}")
         if stream.id in self.first_loads:
             loaded_at = self.first_loads[stream.id]
             conditions.append(f"time >= {timestamp(loaded_at)}" if loaded_at else "false")

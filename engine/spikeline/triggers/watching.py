@@ -1,6 +1,6 @@
 """Evaluates a trigger when its sources have news, and otherwise sleeps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NoReturn
 
 import anyio
@@ -11,7 +11,7 @@ from spikeline.secrets import explain
 from spikeline.store.database import Store
 from spikeline.store.log import Superseded
 from spikeline.tasks import Signal
-from spikeline.timeline.following import advance, positions
+from spikeline.timeline.following import advance, positions, require_readable
 from spikeline.triggers.config import TriggerConfig
 from spikeline.triggers.evaluation import Evaluation
 from spikeline.triggers.filtering import watched_by
@@ -71,16 +71,21 @@ class Watcher:
             logs = await connection.fetch(
                 "SELECT source_id, last_seq FROM spikeline.logs WHERE source_id = ANY($1)", list(before)
             )
+            read = {log["source_id"]: log["last_seq"] for log in logs}
             at = await connection.fetchval("SELECT clock_timestamp()")
             watched = await watched_by(connection, config)
             crossings = []
             if config.condition.group_by or await cooling(connection, job_id, config, at, [[]]) == [False]:
-                crossings = await Evaluation(connection, watched, config.condition, at, before).crossings()
+                for stream in watched.streams:
+                    await require_readable(
+                        connection, stream, before.get(stream.id, 0), read.get(stream.id, 0)
+                    )
+                as_read = replace(watched, ends=read)
+                crossings = await Evaluation(connection, as_read, config.condition, at, before).crossings()
             if crossings:
                 quiet = await cooling(connection, job_id, config, at, [each.values for each in crossings])
                 crossings = [each for each, is_quiet in zip(crossings, quiet, strict=True) if not is_quiet]
             rest = (anyio.current_time() - began) * REST_RATIO
-        read = {log["source_id"]: log["last_seq"] for log in logs}
         moved = {source_id: seq for source_id, seq in read.items() if seq > before[source_id]}
         if crossings:
             if await fire(self.store, self.run, config, watched, at, crossings, moved):
