@@ -8,7 +8,7 @@ from tests.support.agent import eventually
 
 BY_TRANSACTION = "CREATE TABLE t (n int, tx bigint DEFAULT txid_current())"
 SIZES = "SELECT count(*) FROM t GROUP BY tx ORDER BY min(n)"
-SESSIONS = "FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'spikeline sink'"
+SESSIONS = "FROM pg_stat_activity WHERE datname = current_database() AND application_name ^@ 'spikeline sink'"
 
 
 def numbered(start, stop):

@@ -14,6 +14,7 @@ from spikeline.errors import Backpressure, MissingSecret, SpikelineError, Unavai
 from spikeline.runtime import leases
 from spikeline.runtime.assignment import Lease, assign
 from spikeline.runtime.health import Report, State, read_health, write_reports
+from spikeline.runtime.needs import can_read, first_missing_secret
 from spikeline.runtime.run import Halt, Run, Runner
 from spikeline.secrets import Vault, explain
 from spikeline.store import jobs
@@ -43,6 +44,8 @@ class Supervisor:
         self._states: dict[int, tuple[int, State]] = {}
         self._missing_secrets: dict[int, tuple[int, str]] = {}
         """By job: the revision that named a secret this process lacks, and that secret."""
+        self._others_unable: list[list[int]] = []
+        """For each other worker, the jobs whose secrets it lacks."""
 
     async def run(self) -> None:
         try:
@@ -73,6 +76,7 @@ class Supervisor:
         me = self._store.worker_id
         async with self._store.heartbeat(TICK_TIMEOUT_SECONDS) as connection:
             workers = await leases.beat(connection, me, self._missing_secrets)
+            self._others_unable = [unable for worker, unable in workers.items() if worker != me]
             rows = await connection.fetch(
                 """
                 SELECT id, kind, revision, worker, last_seq, NOT (paused OR deleted) AS wanted
@@ -138,10 +142,19 @@ class Supervisor:
             health = (await read_health(connection, [job_id])).get(job_id)
         if not (epoch and job and health) or job.paused or job.deleted:
             return None
+        if await self._leaves_to_another(job):
+            return None
         # A server that asked for a wait still means it after a restart or a takeover.
         if health.state == "waiting" and health.retry_in_seconds:
             await anyio.sleep(health.retry_in_seconds)
         return Run(job, epoch, partial(self._publish, job_id))
+
+    async def _leaves_to_another(self, job: jobs.Job) -> bool:
+        """Looks before the job starts, since it may need a secret only later, and its status should stay clean."""
+        if missing := await first_missing_secret(self._vault, job):
+            self._missing_secrets[job.id] = (job.revision, missing)
+            self._store.edited.send()
+        return bool(missing) and any(job.id not in unable for unable in self._others_unable)
 
     def _report_failure(self, job_id: int, revision: int, error: Exception, backoff: float) -> float:
         """Puts the failure in the job's status, and returns how long to wait."""
@@ -171,9 +184,8 @@ class Supervisor:
         while True:
             await anyio.sleep(SECRET_RECHECK_SECONDS)
             for job_id, (_, name) in list(self._missing_secrets.items()):
-                with suppress(SpikelineError):
-                    if await self._vault.has(name):
-                        self._missing_secrets.pop(job_id, None)
-                        # Starting it afresh skips what is left of its backoff.
-                        if running := self._running.pop(job_id, None):
-                            running.scope.cancel()
+                if await can_read(self._vault, name):
+                    self._missing_secrets.pop(job_id, None)
+                    # Starting it afresh skips what is left of its backoff.
+                    if running := self._running.pop(job_id, None):
+                        running.scope.cancel()

@@ -94,7 +94,7 @@ class Sinks:
         config = SinkOptions.model_validate(run.job.spec["config"])
         setup = await self._setup(config)
         inputs = Inputs(self.store, run.job, config, setup.streams)
-        await Delivery(self.store, Target(self.databases, config), run, inputs, setup).keep_delivering()
+        await Delivery(self.store, Target(self.databases, config, run), run, inputs, setup).keep_delivering()
 
     async def _checked(
         self, declaration: SinkDeclaration, by_person: bool, pending: Sequence[Draft] = ()

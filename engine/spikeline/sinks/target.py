@@ -11,13 +11,15 @@ import anyio
 from spikeline.errors import InvalidInput
 from spikeline.postgres import Connection
 from spikeline.postgres.databases import Databases
+from spikeline.runtime.run import Run
 from spikeline.sinks.options import SinkOptions
 
 # Sinks share connections, so one whose table is locked lets go of its own soon, and comes back.
 LOCK_SECONDS = 1.0
-# A frozen process must not keep the ledger's row from the one that takes over.
+# This frees the locks of a frozen process when no other takes over.
 IDLE_SECONDS = 20
 SHORTEST_SETUP_SECONDS = 5
+APPLICATION = "spikeline sink"
 
 
 @dataclass(frozen=True)
@@ -26,27 +28,45 @@ class Target:
 
     databases: Databases
     config: SinkOptions
+    run: Run | None = None
+    """Its transactions carry this run's name, by which a later run finds and ends them."""
 
     def connection(self) -> AbstractAsyncContextManager[Connection]:
         return self.databases.connection(
             self.config.endpoint,
             self.config,
-            application_name="spikeline sink",
+            application_name=APPLICATION,
             pool_size=self.config.pool_size,
             timeout=None,
         )
 
     async def begin(self, connection: Connection, seconds: float, lock_seconds: float) -> None:
+        name = f"{APPLICATION} {self.run.job.uid} {self.run.epoch}" if self.run else APPLICATION
         # The server's own time-out ends a statement whose client has given up and gone.
         await connection.execute(
             f"""
             BEGIN ISOLATION LEVEL READ COMMITTED;
+            SET LOCAL application_name = '{name}';
             SET LOCAL statement_timeout = {max(1, round(seconds * 1000))};
             SET LOCAL lock_timeout = {round(lock_seconds * 1000)};
             SET LOCAL idle_in_transaction_session_timeout = {IDLE_SECONDS * 1000};
             SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO'; SET LOCAL jit = off
             """
         )
+
+    async def end_earlier_runs(self, connection: Connection) -> None:
+        """A process that froze in mid-write would keep its locks, and so would an attempt that lost its link."""
+        assert self.run
+        sessions = await connection.fetch(
+            """
+            SELECT pid FROM pg_stat_activity
+            WHERE usename = current_user AND substring(application_name FROM $1)::numeric <= $2
+              AND pid <> pg_backend_pid()
+            """,
+            *(f"^{APPLICATION} {self.run.job.uid} ([0-9]+)$", self.run.epoch),
+        )
+        for session in sessions:
+            await connection.execute("SELECT pg_terminate_backend($1)", session["pid"])
 
     @asynccontextmanager
     async def transaction(

@@ -6,7 +6,7 @@ from typing import Any
 import anyio
 import asyncpg
 
-from spikeline.errors import Conflict, InvalidInput
+from spikeline.errors import Conflict, InvalidInput, MissingSecret
 from spikeline.models import stored_form
 from spikeline.postgres import Connection
 from spikeline.postgres.databases import Databases
@@ -129,6 +129,9 @@ class Sources:
             poll_seconds = parse_duration(run.job.spec["poll"]).total_seconds()
             await connector.run(Feed(self.store, run, poll_seconds, position, memos))
         else:
+            for name in references(connector.config):
+                if not await self.vault.has(name):
+                    raise MissingSecret(name)
             run.report("ok")
             await anyio.sleep_forever()
 

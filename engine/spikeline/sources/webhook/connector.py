@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from itertools import repeat
 
+from spikeline.errors import MissingSecret, Unavailable
 from spikeline.sources.connector import Checked, Delivery, Discovery, Push, PushConnector
 from spikeline.sources.items import Proposal, Shaper, propose, split_items
 from spikeline.sources.items.options import MAX_TYPE_CHARACTERS
@@ -38,7 +39,11 @@ class WebhookConnector(PushConnector[WebhookOptions]):
 
     async def has_signed(self, body: bytes, signature: str) -> bool:
         assert self.config.signing_secret
-        key = await self.context.vault.reveal_local(self.config.signing_secret)
+        try:
+            key = await self.context.vault.reveal_local(self.config.signing_secret)
+        except MissingSecret:
+            # Another worker may have it. The sender is still a stranger, and is not told its name.
+            raise Unavailable("This worker lacks the source's signing secret. Send the push again.") from None
         digest = hmac.digest(key.encode(), body, "sha256")
         given = signature.strip().removeprefix("sha256=").encode()
         as_hex = hmac.compare_digest(given.lower(), digest.hex().encode())
