@@ -32,6 +32,7 @@ async def test_each_change_lands_on_its_entitys_timeline(replica, app, agent, st
     await replica.catch_up()
     [event] = await agent.all_events(key="tab\t\\")
     assert (event["op"], event["payload"]) == ("delete", {"id": 2})
+    assert await agent.all_events(where={"tenant_id": "tab\t\\"}) == [event]
 
 
 async def test_a_full_replica_identity_gives_old_values_and_no_credentials(replica, app):
@@ -161,6 +162,23 @@ async def test_a_partitioned_table_reads_as_one(replica, app, warehouse, warehou
     await app.execute("TRUNCATE orders; INSERT INTO orders VALUES (5)")
     await replica.until_sink_is_equal(warehouse)
     assert (await replica.events("op")).count("gap") == 1
+
+
+async def test_a_database_in_another_encoding(replica, source_postgres):
+    source_postgres.psql(
+        source_postgres.url(), "CREATE DATABASE latin ENCODING LATIN1 LOCALE 'C' TEMPLATE template0"
+    )
+    replica.dsn = source_postgres.url("latin")
+    source_postgres.psql(replica.dsn, "CREATE TABLE orders (clé text PRIMARY KEY, état text)")
+    await replica.start(labels=[{"name": "state", "field": "état", "primary": True}])
+    source_postgres.psql(replica.dsn, "INSERT INTO orders VALUES ('ñ', 'payé')")
+    await replica.catch_up()
+    source_postgres.psql(replica.dsn, "DELETE FROM orders")
+    assert await replica.events("key", "payload") == [
+        ("payé", {"clé": "ñ", "état": "payé"}),
+        ("payé", {"clé": "ñ"}),
+    ]
+    await replica.manage("delete")
 
 
 async def test_a_unique_index_can_stand_in_for_the_primary_key(replica, app, warehouse, warehouse_url):

@@ -1,6 +1,7 @@
 """What replication asks of a database, and what it leaves there."""
 
 import asyncio
+import json
 import re
 import secrets
 
@@ -8,6 +9,7 @@ import asyncpg
 import pytest
 
 from spikeline.sources.models import Declaration
+from tests.catalog.test_applying import apply
 from tests.sources.postgres.replication.conftest import BY_TENANT, ORDERS
 from tests.support.agent import ToolFailed, eventually
 from tests.support.pgbouncer import PgBouncer
@@ -166,7 +168,7 @@ async def test_a_table_that_loses_its_identity_is_unpublished(replica, app, agen
     assert await replica.events("op") == ["insert", "gap", "truncate", "insert"]
 
 
-async def test_no_change_of_config_leaves_a_slot_behind(replica, app, store):
+async def test_no_change_of_config_leaves_a_slot_behind(replica, app, store, http):
     await app.execute(f"{ORDERS} CREATE TABLE refunds (id serial PRIMARY KEY); INSERT INTO orders VALUES (1)")
     await replica.start()
     first = await replica.leftovers()
@@ -176,9 +178,14 @@ async def test_no_change_of_config_leaves_a_slot_behind(replica, app, store):
     await replica.catch_up()
     second = await replica.leftovers()
     assert len(first) == len(second) == 2 and first != second
-    await replica.manage("update", config={"mode": "cursor"})
+    await replica.pause()
+    await apply(
+        http,
+        json.dumps([{"name": "orders", "connector": "postgres", "config": replica.config(mode="cursor")}]),
+    )
     assert not await replica.leftovers()
-    await replica.manage("update", config={"mode": "replication", "table": "orders"})
+    await replica.manage("update", config={"mode": "replication"}, poll="50ms")
+    await replica.manage("resume")
     await replica.catch_up()
     await replica.manage("delete", purge=True)
     assert not await replica.leftovers()
