@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 LOOPBACK = "127.0.0.1"
 # The end of a query's text, which tells it from `READ COMMITTED` and `ON COMMIT DROP`.
 COMMIT = re.compile(rb"\bCOMMIT;?\s*\x00", re.IGNORECASE)
+COPY = re.compile(rb"\bCOPY\b")
 
 
 class Proxy:
@@ -20,6 +21,8 @@ class Proxy:
         self.target_port = port
         self.delay = 0.0
         """Seconds for which each chunk is held, in either direction."""
+        self.close_delay = 0.0
+        """Seconds for which the closing of one end is kept from the other."""
         self.refusing = False
         """While true, new connections are closed at once."""
         self.connections = 0
@@ -28,7 +31,11 @@ class Proxy:
         self._commits_to_pass = None
         self._flowing = asyncio.Event()
         self._flowing.set()
+        self._following, self._matched = None, set()
+        self.trapped = asyncio.Event()
+        self._trap = None
         self._links = set()
+        self._swallowed = set()
 
     async def __aenter__(self):
         self._server = await asyncio.start_server(self._accept, LOOPBACK, 0)
@@ -37,6 +44,7 @@ class Proxy:
 
     async def __aexit__(self, *_):
         self._server.close()
+        self._swallowed.clear()
         self.cut()
         await asyncio.gather(*self._links, return_exceptions=True)
 
@@ -46,9 +54,24 @@ class Proxy:
         return parts._replace(netloc=f"{parts.netloc.rpartition(':')[0]}:{self.port}").geturl()
 
     def cut(self):
-        """Drop every open connection."""
-        for link in self._links:
+        """Drop every open connection that is not in a black hole."""
+        for link in self._links - self._swallowed:
             link.cancel()
+
+    def black_hole(self):
+        """Pass nothing more on the open connections, not even that one end has closed. New ones work."""
+        self._swallowed |= self._links
+
+    def black_hole_at(self, pattern, *, delivered):
+        """Do that to the next connection whose request matches, and set `trapped`.
+
+        `delivered` is whether the server still gets that request.
+        """
+        self.trapped.clear()
+        self._trap = (pattern, delivered)
+
+    def disarm(self):
+        self._trap = self._commits_to_pass = None
 
     def stall(self):
         """Keep connections open but forward nothing, until `resume`."""
@@ -57,10 +80,13 @@ class Proxy:
     def resume(self):
         self._flowing.set()
 
-    def drop_after_commit(self, skip=0):
-        """Let the next COMMIT after `skip` others take effect, lose its reply, and set `commit_dropped`."""
+    def drop_after_commit(self, skip=0, following=None):
+        """Let the next COMMIT after `skip` others take effect, lose its reply, and set `commit_dropped`.
+
+        With a pattern as `following`, only the COMMIT of a transaction with such a request counts.
+        """
         self.commit_dropped.clear()
-        self._commits_to_pass = skip
+        self._commits_to_pass, self._following, self._matched = skip, following, set()
 
     def _accept(self, reader, writer):
         self.connections += 1
@@ -77,17 +103,23 @@ class Proxy:
             from_server, to_server = await asyncio.open_connection(LOOPBACK, self.target_port)
         except OSError:
             return
-        doomed = False
+        doomed, link = False, asyncio.current_task()
 
         async def requests():
             nonlocal doomed
-            async for chunk in self._chunks(from_client):
-                doomed = doomed or self._is_doomed(chunk)
+            async for chunk in self._chunks(from_client, link):
+                if self._trap and self._trap[0].search(chunk):
+                    (_, delivered), self._trap = self._trap, None
+                    self._swallowed.add(link)
+                    self.trapped.set()
+                    if not delivered:
+                        continue
+                doomed = doomed or self._is_doomed(chunk, link)
                 to_server.write(chunk)
                 await to_server.drain()
 
         async def replies():
-            async for chunk in self._chunks(from_server):
+            async for chunk in self._chunks(from_server, link):
                 if doomed:
                     self.commit_dropped.set()
                     return
@@ -103,16 +135,27 @@ class Proxy:
                 pump.cancel()
             await asyncio.gather(*pumps, return_exceptions=True)
 
-    async def _chunks(self, reader):
+    async def _chunks(self, reader, link):
         with contextlib.suppress(OSError):
             while chunk := await reader.read(256 * 1024):
                 await asyncio.sleep(self.delay)
-                await self._flowing.wait()
+                await self._until_flowing(link)
                 yield chunk
-        await self._flowing.wait()
+        await asyncio.sleep(self.close_delay)
+        await self._until_flowing(link)
 
-    def _is_doomed(self, chunk):
-        if self._commits_to_pass is None or not COMMIT.search(chunk):
+    async def _until_flowing(self, link):
+        await self._flowing.wait()
+        if link in self._swallowed:
+            await asyncio.Future()
+
+    def _is_doomed(self, chunk, link):
+        if self._commits_to_pass is None:
             return False
+        if not self._following or self._following.search(chunk):
+            self._matched.add(link)
+        if link not in self._matched or not COMMIT.search(chunk):
+            return False
+        self._matched.remove(link)
         self._commits_to_pass = self._commits_to_pass - 1 if self._commits_to_pass else None
         return self._commits_to_pass is None

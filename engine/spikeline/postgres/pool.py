@@ -13,13 +13,17 @@ import asyncpg
 
 from spikeline.errors import SpikelineError
 from spikeline.postgres import Connection
+from spikeline.postgres.abandoned import Abandoned
 
 IDLE_SECONDS = 60
 
 
 class Pool:
-    def __init__(self, connect: Callable[[], Awaitable[Connection]], size: int) -> None:
+    def __init__(
+        self, connect: Callable[[], Awaitable[Connection]], size: int, abandoned: Abandoned | None = None
+    ) -> None:
         self._connect = connect
+        self._abandoned = Abandoned() if abandoned is None else abandoned
         self._slots = anyio.Semaphore(size, fast_acquire=True)
         self._idle: dict[Connection, asyncio.TimerHandle] = {}
 
@@ -29,15 +33,17 @@ class Pool:
         async with self._slots:
             with anyio.fail_after(timeout):
                 connection = self._take_idle() or await self._connect()
-                reusable = False
+                process_id, reusable = connection.get_server_pid(), False
                 try:
+                    if self._abandoned:
+                        await self._abandoned.end(connection)
                     yield connection
                     reusable = True
                 except (asyncpg.PostgresError, SpikelineError):
                     reusable = True
                     raise
                 finally:
-                    self._take_back(connection, reusable)
+                    self._take_back(connection, process_id, reusable)
 
     def close(self) -> None:
         for connection in list(self._idle):
@@ -51,13 +57,17 @@ class Pool:
                 return connection
         return None
 
-    def _take_back(self, connection: Connection, reusable: bool) -> None:
+    def _take_back(self, connection: Connection, process_id: int, reusable: bool) -> None:
         if reusable and not connection.is_closed() and not connection.is_in_transaction():
             self._idle[connection] = asyncio.get_running_loop().call_later(
                 IDLE_SECONDS, self._drop, connection
             )
-        else:
-            connection.terminate()
+            return
+        connection.terminate()
+        self._abandoned.add(process_id)
+        if not reusable:
+            # What has silenced one connection has often silenced all, and each would cost a time-out of its own.
+            self.close()
 
     def _drop(self, connection: Connection) -> None:
         self._idle.pop(connection).cancel()

@@ -68,4 +68,12 @@ async def release(connection: Connection, job_ids: list[int], worker: str) -> No
 
 
 async def leave(connection: Connection, worker: str) -> None:
-    await connection.execute("DELETE FROM spikeline.workers WHERE id = $1", worker)
+    """Also ends any transaction that a stalled connection has left open, since nobody will look for it later."""
+    await connection.execute(
+        """
+        WITH gone AS (DELETE FROM spikeline.workers WHERE id = $1)
+        SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+        WHERE application_name = $1 AND xact_start IS NOT NULL AND pid <> pg_backend_pid()
+        """,
+        worker,
+    )

@@ -14,13 +14,14 @@ import msgspec
 
 from spikeline.errors import InvalidInput, Unavailable
 from spikeline.postgres import Address, Connection, connect
+from spikeline.postgres.abandoned import Abandoned
 from spikeline.postgres.pool import Pool
 from spikeline.secrets import explain
 from spikeline.settings import Settings
 from spikeline.store.heads import Heads
 from spikeline.store.schema import migrate
 from spikeline.tasks import Signal
-from spikeline.writer.retry import fibonacci_waits, is_retryable
+from spikeline.writer.retry import DATABASE_FAULTS, fibonacci_waits, is_retryable
 
 logger = logging.getLogger(__name__)
 
@@ -49,11 +50,13 @@ class Store:
         self._connect: Callable[[], Awaitable[Connection]] | None = None
         self._failure: Exception | None = None
         self._tried = anyio.Event()
-        self._heartbeat = Pool(partial(self._open_connection, CONTROL_SECONDS), 1)
-        self._control = Pool(partial(self._open_connection, CONTROL_SECONDS), 2)
-        self._writing = Pool(partial(self._open_connection, WRITE_SECONDS), 8)
-        self._reading = Pool(partial(self._open_connection, QUERY_SECONDS), 4)
-        self._upkeep = Pool(partial(self._open_connection, 0), 1)
+        # Shared, so that the next heartbeat frees the locks of a write that was given up.
+        abandoned = Abandoned()
+        self._heartbeat = Pool(partial(self._open_connection, CONTROL_SECONDS), 1, abandoned)
+        self._control = Pool(partial(self._open_connection, CONTROL_SECONDS), 2, abandoned)
+        self._writing = Pool(partial(self._open_connection, WRITE_SECONDS), 8, abandoned)
+        self._reading = Pool(partial(self._open_connection, QUERY_SECONDS), 4, abandoned)
+        self._upkeep = Pool(partial(self._open_connection, 0), 1, abandoned)
 
     async def hold_open(self) -> None:
         """Opens the store, however many tries that takes, and closes it when cancelled."""
@@ -119,7 +122,7 @@ class Store:
         try:
             async with pool.connection(timeout) as connection:
                 yield connection
-        except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+        except DATABASE_FAULTS as error:
             if is_retryable(error):
                 raise StoreUnavailable(f"The store is unavailable: {explain(error)}") from error
             raise

@@ -60,6 +60,8 @@ class Append:
         self.bytes = 0
         self.position: dict[str, Any] | None = None
         """Set it to move the source's position with this commit."""
+        self.stored_at: datetime | None = None
+        """Known just before the COMMIT is sent, if there are rows."""
 
     async def copy(self, columns: Sequence[str], rows: Rows) -> None:
         """Stores COPY bytes. The columns are among STORED_FIELDS, and obey the same rules."""
@@ -156,7 +158,7 @@ async def appending(store: Store, source: Job, epoch: int | None = None) -> Asyn
 
 async def _close_batch(append: Append, epoch: int | None) -> None:
     # The fence is read under the log's lock, which a new owner also takes before it reads the position.
-    fenced_in = await append.connection.fetchval(
+    fenced_in = await append.connection.fetchrow(
         """
         WITH log AS (
             UPDATE spikeline.logs
@@ -169,13 +171,31 @@ async def _close_batch(append: Append, epoch: int | None) -> None:
         ), batch AS (
             INSERT INTO spikeline.batches (source_id, last_seq, rows, end_bytes)
             SELECT $1, last_seq, $2, bytes FROM log WHERE $2 > 0
+            RETURNING stored_at
         )
-        SELECT count(*) FROM log
+        SELECT (SELECT stored_at FROM batch) FROM log
         """,
         *(append.source.id, append.rows, append.bytes, append.position, append.source.revision, epoch),
     )
-    if not fenced_in:
+    if fenced_in is None:
         raise Superseded(append.source)
+    append.stored_at = fenced_in["stored_at"]
+
+
+async def was_committed(store: Store, append: Append) -> bool:
+    """Finds out what became of an append whose COMMIT got no reply. The log's lock waits for it to end.
+
+    It goes by the batch and not by the transaction's id, which a crash can give out a second time.
+    """
+    async with store.writing() as connection, connection.transaction():
+        await connection.execute(
+            "SELECT FROM spikeline.logs WHERE source_id = $1 FOR SHARE", append.source.id
+        )
+        stored_at: datetime | None = await connection.fetchval(
+            "SELECT stored_at FROM spikeline.batches WHERE source_id = $1 AND last_seq = $2",
+            *(append.source.id, append.start_seq + append.rows),
+        )
+    return stored_at == append.stored_at
 
 
 async def read_position(store: Store, source_id: int) -> tuple[dict[str, Any] | None, dict[str, bytes]]:

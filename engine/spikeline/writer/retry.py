@@ -7,6 +7,8 @@ import asyncpg
 
 from spikeline.errors import Unavailable
 
+DATABASE_FAULTS = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
+
 # Connection faults, lack of resources, shutdowns, conflicts, and the server's own time-outs.
 _RETRYABLE_SQLSTATES = ("08", "53", "57P01", "57P02", "57P03", "40001", "40P01", "55P03", "57014", "25P03")
 
@@ -19,6 +21,9 @@ def is_retryable(error: BaseException) -> bool:
     if isinstance(error, asyncpg.InterfaceError):
         # asyncpg has no class for a connection that was lost between two statements.
         return "connection is closed" in str(error)
+    if isinstance(error, asyncpg.InternalClientError):
+        # Nor for one whose server has just said, between two statements, that it is ending the session.
+        return "cannot switch to state" in str(error)
     return isinstance(error, OSError | Unavailable)
 
 

@@ -1,13 +1,19 @@
 """Stores a group of pushes to one source in one transaction."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
-from spikeline.store.database import Store
+import anyio
+
+from spikeline.errors import Unavailable
+from spikeline.store.database import Store, StoreUnavailable
 from spikeline.store.jobs import Job
-from spikeline.store.log import Append, NewEvent, appending
+from spikeline.store.log import Append, NewEvent, appending, was_committed
 
 # Preparing a write does not yield to other requests, so a large push goes in pieces.
 EVENTS_PER_WRITE = 10_000
+INQUIRY_SECONDS = 5
+INQUIRY_PAUSE_SECONDS = 0.1
 
 
 class Parcel(NamedTuple):
@@ -18,16 +24,35 @@ class Parcel(NamedTuple):
 
 async def commit(store: Store, source: Job, parcels: list[Parcel]) -> list[int]:
     """Returns how many events of each push were new."""
-    async with appending(store, source) as append:
-        batches = await _without_resends(append, parcels)
-        events = [event for batch in batches for event in batch]
-        stored: list[NewEvent] = []
-        for start in range(0, len(events), EVENTS_PER_WRITE):
-            stored += await append.write(events[start : start + EVENTS_PER_WRITE])
+    append = None
+    try:
+        async with appending(store, source) as append:
+            batches = await _without_resends(append, parcels)
+            events = [event for batch in batches for event in batch]
+            stored: list[NewEvent] = []
+            for start in range(0, len(events), EVENTS_PER_WRITE):
+                stored += await append.write(events[start : start + EVENTS_PER_WRITE])
+    except (Exception, anyio.get_cancelled_exc_class()):  # The group's time-out comes as a cancellation.
+        if not (append and append.stored_at and await _is_stored_after_all(store, append)):
+            raise
     if len(stored) == len(events):
         return list(map(len, batches))
     kept = set(map(id, stored))
     return [sum([id(event) in kept for event in batch]) for batch in batches]
+
+
+async def _is_stored_after_all(store: Store, append: Append) -> bool:
+    """A sender that is refused sends again, which doubles a push that has no id and was stored."""
+    with anyio.move_on_after(INQUIRY_SECONDS, shield=True):
+        while True:
+            with suppress(StoreUnavailable):
+                return await was_committed(store, append)
+            await anyio.sleep(INQUIRY_PAUSE_SECONDS)
+    raise Unavailable(
+        "The store was lost during the commit, so the push may or may not be stored. "
+        "Sending it again is harmless with an Idempotency-Key header or an id_field.",
+        retry_after=2,
+    )
 
 
 async def _without_resends(append: Append, parcels: list[Parcel]) -> list[list[NewEvent]]:

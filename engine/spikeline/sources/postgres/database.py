@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 
 import anyio
 import asyncpg
@@ -14,6 +15,9 @@ from spikeline.postgres.databases import Databases
 from spikeline.secrets import explain
 from spikeline.sources.postgres.config import PostgresConfig
 from spikeline.sources.postgres.framing import Framing
+from spikeline.sources.postgres.pulse import Pulse
+from spikeline.tasks import background
+from spikeline.writer.copy import CopyFormat, Rows, TooLarge, copy_out
 
 CHUNK_BYTES = 4_000_000
 LOCK_MILLISECONDS = 250
@@ -22,6 +26,10 @@ STALL_SECONDS = 60
 
 class TooSlow(Unavailable):
     """A query ran out of time."""
+
+
+class Stalled(TooSlow):
+    """A read was given up because nothing was taking its rows."""
 
 
 @dataclass(frozen=True)
@@ -54,21 +62,13 @@ _SETTINGS = f"""
 class Database:
     databases: Databases
     config: PostgresConfig
+    chunk_bytes: int | None = None
+    stall_seconds: float = STALL_SECONDS
 
     @asynccontextmanager
-    async def reading(self, lane: Lane = ATTENDED) -> AsyncIterator[Connection]:
+    async def reading(self, lane: Lane = ATTENDED, pulse: Pulse | None = None) -> AsyncIterator[Connection]:
         """A transaction in which values have the same text whatever the server's defaults."""
-        async with self.databases.connection(
-            self.config.dsn,
-            self.config,
-            application_name=lane.application_name,
-            pool_size=1,
-            timeout=lane.statement_seconds + 30,
-        ) as connection:
-            await connection.execute(
-                f"BEGIN ISOLATION LEVEL READ COMMITTED {lane.access}; {_SETTINGS} "
-                f"SET LOCAL statement_timeout = '{lane.statement_seconds}s'"
-            )
+        async with self._begun(lane, pulse or Pulse()) as connection:
             try:
                 yield connection
             except asyncpg.LockNotAvailableError:
@@ -90,29 +90,67 @@ class Database:
                 raise InvalidInput(f"'{self.config.table}' cannot be read: {explain(error)}.") from None
             await connection.execute("COMMIT")
 
+    @asynccontextmanager
+    async def _begun(self, lane: Lane, pulse: Pulse) -> AsyncIterator[Connection]:
+        loan = self.databases.connection(
+            self.config.dsn,
+            self.config,
+            application_name=lane.application_name,
+            pool_size=1,
+            timeout=lane.statement_seconds + 30,
+        )
+        is_long = lane.statement_seconds > STALL_SECONDS
+        async with loan as connection, AsyncExitStack() as watch:
+            if is_long:
+                watch.enter_context(pulse.required())
+            await connection.execute(
+                f"BEGIN ISOLATION LEVEL READ COMMITTED {lane.access}; {_SETTINGS} "
+                f"SET LOCAL statement_timeout = '{lane.statement_seconds}s'"
+            )
+            if is_long:
+                is_working = partial(self._is_working, await connection.fetchval("SELECT pg_backend_pid()"))
+                await watch.enter_async_context(background(partial(pulse.listen, is_working)))
+            yield connection
+
+    async def _is_working(self, process_id: int) -> bool:
+        async with self.reading() as connection:
+            busy = "SELECT wait_event_type IS DISTINCT FROM 'Client' FROM pg_stat_activity WHERE pid = $1"
+            return bool(await connection.fetchval(busy, process_id))
+
+    async def all_rows(self, query: str, format: CopyFormat) -> Rows | None:
+        """The query's rows in one piece, or None if they are too large or too slow for that."""
+        with anyio.move_on_after(STALL_SECONDS), suppress(TooLarge):
+            async with self.reading(BULK) as connection:
+                return await copy_out(connection, query, format, 2 * (self.chunk_bytes or CHUNK_BYTES))
+        return None
+
     async def rows(
         self, query: str, lane: Lane, framing: Framing, *, after: str = ""
     ) -> AsyncGenerator[list[bytes], None]:
         """The query's rows as COPY bytes, in lists that are bounded in rows and in bytes. `after` runs first."""
         send, receive = anyio.create_memory_object_stream[list[bytes]]()
         pieces: list[bytes] = []
-        size = 0
+        size, pulse = 0, Pulse()
 
         async def collect(piece: bytes) -> None:
             nonlocal size
             # Handing over before a piece is added keeps the end of the data for the last list.
-            if size >= CHUNK_BYTES:
+            if size >= (self.chunk_bytes or CHUNK_BYTES):
                 rows, size = framing.split(b"".join(pieces), is_last=False), 0
                 pieces.clear()
                 # A receiver that has stopped must not keep the transaction open.
-                with anyio.fail_after(STALL_SECONDS):
+                pulse.beat(excused_seconds=self.stall_seconds)
+                with anyio.move_on_after(self.stall_seconds) as patience:
                     await send.send(rows)
+                if patience.cancelled_caught:
+                    raise Stalled(f"The rows of '{self.config.table}' were not taken in time.")
+            pulse.beat()
             pieces.append(piece)
             size += len(piece)
 
         async def copy() -> None:
             with send:
-                async with self.reading(lane) as connection:
+                async with self.reading(lane, pulse) as connection:
                     if after:
                         await connection.execute(after)
                     await connection.copy_from_query(query, output=collect, format=framing.format)
