@@ -134,15 +134,16 @@ async def over_http(url):
 class ServerProcess:
     """`spikeline serve --http` on a port of its own, for tests that kill or freeze it."""
 
-    def __init__(self, environment, *arguments, log=None):
+    def __init__(self, environment, *arguments, log=None, program=SPIKELINE):
         self.environment = {**os.environ, **environment, "SPIKELINE_PORT": str(free_port())}
         self.url = f"http://127.0.0.1:{self.environment['SPIKELINE_PORT']}"
-        self._arguments = arguments
+        self._command = [*program, "serve", "--http", *arguments]
         self._log = log
 
     async def start(self):
-        command = [*SPIKELINE, "serve", "--http", *self._arguments]
-        self.process = subprocess.Popen(command, env=self.environment, stdout=self._log, stderr=self._log)
+        self.process = subprocess.Popen(
+            self._command, env=self.environment, stdout=self._log, stderr=self._log
+        )
         await eventually(lambda: is_alive(self.url), timeout=60)
 
     def kill(self):

@@ -1,0 +1,63 @@
+"""Spikeline with three of its guarantees broken: `python -m tests.faults.sabotage serve --http`.
+
+Each break does no harm until a fault meets it.
+"""
+
+from contextlib import asynccontextmanager
+
+from spikeline.errors import Unavailable
+from spikeline.sinks import ledger
+from spikeline.sources.feed import Feed
+from spikeline.sources.intake import directory
+from spikeline_server.cli import main
+
+
+def commit_positions_apart_from_events():
+    appending = Feed.appending
+
+    @asynccontextmanager
+    async def in_two_commits(feed):
+        memos = {}
+
+        async def remember_later(name, data):
+            memos[name] = data
+
+        async with appending(feed) as events:
+            events.remember = remember_later
+            yield events
+            position, events.position = events.position, None
+        async with appending(feed) as rest:
+            rest.position = position
+            for name, data in memos.items():
+                await rest.remember(name, data)
+
+    Feed.appending = in_two_commits
+
+
+def ignore_the_ledger():
+    claim = ledger.claim
+
+    async def believing_the_store(connection, name, run, known, ledger_id):
+        await connection.execute(f"DELETE FROM {name} WHERE sink = $1", run.job.uid)
+        return await claim(connection, name, run, known, ledger_id)
+
+    ledger.claim = believing_the_store
+
+
+def acknowledge_failed_commits():
+    commit = directory.commit
+
+    async def hopefully(store, source, parcels):
+        try:
+            return await commit(store, source, parcels)
+        except Unavailable:
+            return [len(parcel.events) for parcel in parcels]
+
+    directory.commit = hopefully
+
+
+if __name__ == "__main__":
+    commit_positions_apart_from_events()
+    ignore_the_ledger()
+    acknowledge_failed_commits()
+    main()

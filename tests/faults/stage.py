@@ -1,0 +1,83 @@
+"""What a fault run breaks: three Postgres servers, each behind a proxy, and some Spikeline processes."""
+
+import asyncio
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import asyncpg
+
+from tests.faults import schema
+from tests.support.agent import ADMIN_TOKEN, ServerProcess, eventually
+from tests.support.keyring import isolated_environment
+from tests.support.postgres import Postgres
+from tests.support.proxy import Proxy
+
+
+@dataclass
+class Database:
+    postgres: Postgres
+    proxy: Proxy
+
+    @property
+    def proxied_url(self):
+        return self.proxy.url(self.postgres.url()) + "?sslmode=disable"
+
+    @asynccontextmanager
+    async def connection(self):
+        """Straight to the server, as the user's own application would connect."""
+        connection = await asyncpg.connect(self.postgres.url(), ssl=False, timeout=10, command_timeout=60)
+        try:
+            yield connection
+        finally:
+            connection.terminate()
+
+
+@dataclass
+class Stage:
+    databases: dict[str, Database]
+    """The store, the source and the sink."""
+    servers: list[ServerProcess]
+    log: Path
+    """Of all the Spikeline processes."""
+
+
+@asynccontextmanager
+async def open_stage(folder, processes, program):
+    """Yields once every source and sink is declared and well."""
+    async with AsyncExitStack() as stack:
+        databases = {}
+        for name in ("store", "source", "sink"):
+            postgres = stack.enter_context(Postgres())
+            databases[name] = Database(postgres, await stack.enter_async_context(Proxy(postgres.port)))
+        store, source, sink = databases.values()
+        for database, tables in ((source, schema.SOURCE_TABLES), (sink, schema.SINK_TABLES)):
+            async with database.connection() as connection:
+                await connection.execute(tables)
+
+        environment = isolated_environment(folder / "home") | {
+            "SPIKELINE_HOME": str(folder / "home"),
+            "SPIKELINE_STORE": store.proxied_url,
+            "SPIKELINE_TOKEN": ADMIN_TOKEN,
+        }
+        log = stack.enter_context((folder / "spikeline.log").open("a"))
+        servers = [ServerProcess(environment, log=log, program=program) for _ in range(processes)]
+        for server in servers:
+            stack.callback(server.kill)
+        await asyncio.gather(*(server.start() for server in servers))
+        async with servers[0].agent() as agent:
+            await schema.declare(agent, source.proxied_url, sink.proxied_url)
+            await eventually(lambda: unwell(agent), lambda jobs: not jobs)
+        yield Stage(databases, servers, Path(log.name))
+
+
+async def unwell(agent):
+    """Each source and sink that is failing or has a backlog, in words."""
+    sources = (await agent.manage_source(action="list"))["sources"]
+    sinks = (await agent.manage_sink(action="list"))["sinks"]
+    return [
+        f"{kind} {job['name']} is {job['state']}, backlog {job.get('backlog')}, error {job['last_error']}"
+        for kind, jobs in (("source", sources), ("sink", sinks))
+        for job in jobs
+        if job["state"] != "ok" or job.get("backlog")
+    ]
