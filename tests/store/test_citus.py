@@ -9,6 +9,7 @@ import pytest
 from pydantic import SecretStr
 
 from spikeline.store import segments
+from spikeline.store.log import appending
 from spikeline.timeline.profile import load_streams
 from spikeline.timeline.retention import expire
 from spikeline.times import now
@@ -127,6 +128,17 @@ async def test_a_store_that_gains_citus_is_distributed_and_answers_as_before(cit
         assert psql(url, "SELECT pg_relation_size('spikeline.events_1')") == "0"
 
 
+async def test_an_ordinary_role_can_own_the_store(citus, settings):
+    with citus.role() as role, citus.database() as url:
+        psql(url, f"GRANT CREATE ON DATABASE {url.rpartition('/')[2]} TO {role}")
+        citus.add_extension(url)
+        own = SecretStr(re.sub(r"//[^:@]+", f"//{role}", url))
+        async with in_process(settings.model_copy(update={"store": own})) as agent:
+            await append(agent.engine, await add_source(agent.engine, "orders", LABELS), traffic(400))
+            assert len(await agent.all_events(key="t7", contains="region")) == 10
+        assert int(psql(url, SHARDS)) > 0
+
+
 async def test_sources_open_segments_together_while_a_query_runs(agent, store, monkeypatch):
     monkeypatch.setattr(segments, "SMALLEST_FULL_SEGMENT", 50)
     sources = [await add_source(agent.engine, f"source_{number}", LABELS) for number in range(4)]
@@ -144,6 +156,34 @@ async def test_sources_open_segments_together_while_a_query_runs(agent, store, m
         "SELECT count(DISTINCT segment), array_agg(seq ORDER BY seq) FROM spikeline.events GROUP BY source_id"
     )
     assert [tuple(row) for row in await store.fetch(numbered)] == [(3, list(range(1, 181)))] * 4
+
+
+async def test_a_segment_opens_in_the_middle_of_an_append(agent, store, monkeypatch):
+    monkeypatch.setattr(segments, "SMALLEST_FULL_SEGMENT", 50)
+    source = await add_source(agent.engine, "orders", LABELS)
+    await append(agent.engine, source, traffic(10))
+
+    async with appending(agent.engine.store, source) as batch:
+        for _ in range(3):
+            await batch.write(traffic(60))
+
+    numbered = "SELECT count(DISTINCT segment), array_agg(seq ORDER BY seq) FROM spikeline.events"
+    assert tuple(await store.fetchrow(numbered)) == (3, list(range(1, 191)))
+
+
+async def test_a_purge_waits_for_no_query_and_then_frees_the_shards(agent, store):
+    for name in ("kept", "purged"):
+        await append(agent.engine, await add_source(agent.engine, name, LABELS), traffic(100))
+
+    async with agent.engine.store.reading() as reader:
+        assert await reader.fetchval("SELECT count(*) FROM spikeline.events") == 200
+        await asyncio.wait_for(agent.manage_source(action="delete", name="purged", purge=True), 10)
+        assert len(await agent.all_events()) == 100
+
+    await eventually(lambda: store.fetchval("SELECT to_regclass('spikeline.events_2') IS NULL"))
+    on_nodes = "SELECT result FROM run_command_on_workers($1)"
+    left = "SELECT count(*) FROM pg_class WHERE relname ~ '^events_2(_|$)'"
+    assert {count for (count,) in await store.fetch(on_nodes, left)} == {"0"}
 
 
 async def hide(store, condition):

@@ -2,8 +2,9 @@
 
 import secrets
 from contextlib import contextmanager
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
+from spikeline.postgres.sql import literal
 from tests.support.postgres import psql
 
 
@@ -26,6 +27,16 @@ class Citus:
             yield url
         finally:
             self._on_every_node(self._url, f"DROP DATABASE {name} WITH (FORCE)")
+
+    @contextmanager
+    def role(self):
+        """The name of an ordinary role that logs in with the superuser's password."""
+        name, password = f"test_{secrets.token_hex(6)}", unquote(urlsplit(self._url).password or "")
+        psql(self._url, f"CREATE ROLE {name} LOGIN PASSWORD {literal(password)}")
+        try:
+            yield name
+        finally:
+            psql(self._url, f"DROP ROLE {name}")
 
     def add_extension(self, url):
         self._on_every_node(url, "CREATE EXTENSION citus")

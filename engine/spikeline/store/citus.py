@@ -8,6 +8,11 @@ IS_CITUS_SQL = "to_regclass('pg_catalog.pg_dist_partition') IS NOT NULL"
 _FUNCTIONS = ("spikeline.describe(json)", "spikeline.clip(text, int)")
 
 
+async def keep_new_objects_local(connection: Connection) -> None:
+    """Sending each to the nodes at once fails for an ordinary role. Plain Postgres ignores the setting."""
+    await connection.execute("SET LOCAL citus.create_object_propagation = 'deferred'")
+
+
 async def distribute(connection: Connection) -> None:
     """Events that are already stored move to their shards, and appends wait meanwhile."""
     if not await connection.fetchval(f"SELECT {IS_CITUS_SQL}") or await connection.fetchval(
