@@ -1,5 +1,6 @@
 """Rows as COPY bytes, which Python moves without reading."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -16,15 +17,24 @@ class Rows:
     format: CopyFormat = "text"
 
 
+class TooLarge(Exception):
+    """A copy was broken off, and its connection is of no more use."""
+
+
 def rows_affected(status: str) -> int:
     """The count in a command's status, such as `COPY 12` or `INSERT 0 12`."""
     return int(status.rpartition(" ")[2])
 
 
-async def copy_out(connection: Connection, query: str, format: CopyFormat = "text") -> Rows:
+async def copy_out(
+    connection: Connection, query: str, format: CopyFormat = "text", most_bytes: float = math.inf
+) -> Rows:
     pieces: list[bytes] = []
 
     async def collect(piece: bytes) -> None:
+        nonlocal most_bytes
+        if (most_bytes := most_bytes - len(piece)) < 0:
+            raise TooLarge
         pieces.append(piece)
 
     status = await connection.copy_from_query(query, output=collect, format=format)
