@@ -1,4 +1,4 @@
-"""What is delivered, wherever it came from: rows as COPY text, and the position that they lead to."""
+"""What is delivered, wherever it came from: rows as COPY bytes, and the position that they lead to."""
 
 import re
 from collections import Counter
@@ -38,7 +38,7 @@ class Form(NamedTuple):
 
 @dataclass
 class Stretch:
-    """Consecutive rows of one form, in COPY's text format."""
+    """Consecutive rows of one form. Only those in COPY's text format can be taken apart."""
 
     form: Form
     rows: Rows
@@ -71,6 +71,11 @@ def array_literal(fields: Sequence[bytes]) -> bytes:
     return _ESCAPE.sub(lambda match: _CONTROLS.get(match[0], match[0]), literal.replace(b'"\\N"', b"NULL"))
 
 
+def unescaped(text: bytes) -> bytes:
+    """The value that a COPY field stands for."""
+    return _ESCAPE.sub(lambda match: _CONTROLS.get(match[0], match[0][1:]), text)
+
+
 class Original(NamedTuple):
     """What a row was made from. A dead letter keeps it, so that a replay can fit a table that has changed."""
 
@@ -99,6 +104,10 @@ class Batch:
     def count(self) -> int:
         return sum(stretch.rows.count for stretch in self.stretches)
 
+    @property
+    def is_binary(self) -> bool:
+        return any(stretch.rows.format == "binary" for stretch in self.stretches)
+
 
 class Outlet(Protocol):
     """Where a reader puts its batches."""
@@ -106,6 +115,13 @@ class Outlet(Protocol):
     @property
     def most_events(self) -> int:
         """How many rows the next batch may have. It falls when large ones time out."""
+
+    @property
+    def takes_binary(self) -> bool:
+        """Whether a batch may be one stretch of inserts in binary COPY. It may until one has failed."""
+
+    async def drain(self) -> None:
+        """Returns once every batch so far is committed."""
 
     async def deliver(self, batch: Batch | None) -> None:
         """Returns once there is room for another. None says that nothing is due."""

@@ -13,6 +13,10 @@ from spikeline.timeline.profile import Column, Stream
 OWN_TABLE = "Made by Spikeline, which drops its expired rows while a sink with a ttl writes to it."
 """The comment that allows upkeep. Any other table is never altered."""
 
+COPY_FILLFACTOR = 50
+"""For a mirror's table that has no index but its key. With room in each page for a second version of every
+row, an update writes no index entry."""
+
 _EVENT_COLUMNS = {
     "time": "timestamptz",
     **dict.fromkeys(("source", "key", "type", "severity", "text"), "text"),
@@ -30,6 +34,8 @@ def time_column(config: SinkOptions, streams: list[Stream], columns: list[str]) 
 class NewTable:
     config: SinkOptions
     streams: list[Stream]
+    cursors: list[str]
+    """The cursor column of each input that is mirrored."""
     place: Place
     warnings: list[str]
     columns: dict[str, str] = field(default_factory=dict)
@@ -46,6 +52,11 @@ class NewTable:
         lines = [f"{identifier(name)} {type}" for name, type in self.columns.items()]
         lines += [f"PRIMARY KEY ({_listed(keys)})"] if keys else []
         statements = [f"CREATE TABLE {self.place.sql} ({', '.join(lines)})"]
+        entity = self._entity()
+        is_copy = 0 < len(self.cursors) == len(self.streams) and not (entity or partition_key)
+        is_copy &= config.table_type != "stream"
+        if is_copy and config.conflict_rule != "ignore" and not set(self.cursors) <= set(keys):
+            statements[-1] += f" WITH (fillfactor = {COPY_FILLFACTOR})"
         if not await connection.fetchval(
             "SELECT count(*) FROM pg_namespace WHERE nspname = $1", self.place.schema
         ):
@@ -59,9 +70,8 @@ class NewTable:
             )
         if partition_key:
             statements.append(f"COMMENT ON TABLE {self.place.sql} IS {literal(OWN_TABLE)}")
-        entity = self._entity()
         indexed = [name for name in dict.fromkeys((entity, time)) if name and name in self.columns]
-        if indexed and indexed != keys[: len(indexed)]:
+        if indexed and indexed != keys[: len(indexed)] and not is_copy:
             statements.append(f"CREATE INDEX ON {self.place.sql} ({_listed(indexed)})")
         if config.table_type == "stream" and time in self.columns:
             statements += self._latest_view(keys, entity, time, partition_key)

@@ -16,14 +16,14 @@ from spikeline.sinks.pipeline import Pipeline
 from spikeline.sinks.records import Records
 from spikeline.sinks.setup import Setup
 from spikeline.sinks.target import Target
-from spikeline.sinks.writing import TableChanged, Writer
+from spikeline.sinks.writing import NeedsText, TableChanged, Writer
 from spikeline.store.database import Store, StoreUnavailable
 from spikeline.store.log import Superseded
 from spikeline.tasks import task_group
 from spikeline.timeline.following import ShortRead
 from spikeline.writer.batch_size import BatchSize
 from spikeline.writer.concurrency import Concurrency
-from spikeline.writer.retry import fibonacci_waits, is_retryable
+from spikeline.writer.retry import DATABASE_FAULTS, fibonacci_waits, is_retryable
 
 UPKEEP_SECONDS = 60
 UPKEEP_RETRY_SECONDS = 2
@@ -55,6 +55,7 @@ class Delivery:
         self._records = Records(self.store, self.run, self.reader)
         self._concurrency = concurrency_of(self.target.config)
         self._batch_size = BatchSize()
+        self._binary_works = True
         self._pipeline: Pipeline | None = None
 
     async def keep_delivering(self) -> None:
@@ -65,6 +66,9 @@ class Delivery:
             try:
                 await self._deliver(cautious=waits is not None)
             except TableChanged:
+                continue
+            except NeedsText:
+                self._binary_works = False
                 continue
             except (Superseded, StoreUnavailable, ShortRead):
                 # These are not the target's faults, so they use up none of its attempts.
@@ -107,6 +111,7 @@ class Delivery:
         progress, set_up_for = await self._records.open()
         setup, ledger_id = replace(self.setup, ddl=[], warnings=[]), None
         async with self.target.transaction() as connection:
+            await self.target.end_earlier_runs(connection)
             destination = await setup.run(connection, may_create=set_up_for != table_id(config))
             if destination.ledger:
                 ledger_id = f"{config.endpoint} {destination.ledger}"
@@ -126,6 +131,7 @@ class Delivery:
                 progress,
                 ledger_id,
                 cautious=cautious,
+                binary_works=self._binary_works,
             )
             if config.ttl:
                 tasks.start_soon(self._keep_partitions, pipeline, await self._upkeep(pipeline))
@@ -144,7 +150,7 @@ class Delivery:
         """Rows wait in the default partition meanwhile, so a failure here holds up no delivery."""
         try:
             await partitions.keep_up(self.target, pipeline.writer.destination.table)
-        except (asyncpg.PostgresError, asyncpg.InterfaceError, OSError, SpikelineError) as error:
+        except (*DATABASE_FAULTS, SpikelineError) as error:
             pipeline.note(upkeep_error=explain(error))
             return False
         pipeline.note(upkeep_error=None)

@@ -70,9 +70,11 @@ class Inputs:
         await pipe(self._due(destination, position, outlet), shape)
 
     async def release(self, connection: Connection, position: Position) -> None:
-        await buffers.release(
-            connection, self.sink.id, {int(source): seq for source, seq in position.items()}
-        )
+        reached = {
+            stream.id: position[str(stream.id)] for stream in self.streams if str(stream.id) in position
+        }
+        if reached:
+            await buffers.release(connection, self.sink.id, reached)
 
     async def _due(
         self, destination: Destination, position: Position, outlet: Outlet
@@ -121,7 +123,9 @@ class Inputs:
     async def _fetch(self, destination: Destination, stream: Stream, span: Span) -> list[bytes]:
         filled = {column.name for column in stream.profile.shape.columns if not destination.template}
         wanted = destination.types.keys() - filled
-        own = _object((name, sql) for name, sql in own_values(stream, destination).items() if name in wanted)
+        own = json_object_sql(
+            (name, sql) for name, sql in own_values(stream, destination).items() if name in wanted
+        )
         async with self.store.writing() as connection:
             # What arrives after a pause or an update has been answered is not for this run.
             revision = await connection.fetchval(
@@ -157,7 +161,7 @@ class Inputs:
                 numbers = await connection.fetchval(f"SELECT array_agg(seq ORDER BY seq) FROM {events}")
             rows = await connection.fetch(
                 f"""
-                SELECT op, payload, {_object(own_values(stream, destination).items())}
+                SELECT op, payload, {json_object_sql(own_values(stream, destination).items())}
                 FROM {events} AND seq IN (SELECT unnest($1::bigint[])) ORDER BY seq
                 """,
                 [numbers[index] for index in indexes],
@@ -176,6 +180,6 @@ def _is_row(destination: Destination) -> str:
     return f"coalesce(op, '') <> ALL({text_array(notices)})"
 
 
-def _object(values: Iterable[tuple[str, str]]) -> str | None:
+def json_object_sql(values: Iterable[tuple[str, str]]) -> str | None:
     pairs = ", ".join(f"{literal(name)}, {sql}" for name, sql in values)
     return f"json_build_object({pairs})" if pairs else None

@@ -16,12 +16,15 @@ from spikeline.runtime.run import Run
 from spikeline.secrets import Vault, explain
 from spikeline.secrets.dsn import is_dsn
 from spikeline.sinks import dead_letters, ledger, partitions
+from spikeline.sinks.batch import Reader
 from spikeline.sinks.delivery import Delivery
 from spikeline.sinks.destination import Destination
 from spikeline.sinks.inputs import Inputs
+from spikeline.sinks.merging import Merged
+from spikeline.sinks.mirror.journal import Journal
 from spikeline.sinks.models import SinkCommand, SinkDeclaration, SinkReply, SinkStatus
 from spikeline.sinks.options import SinkOptions
-from spikeline.sinks.setup import Setup
+from spikeline.sinks.setup import Setup, check_mirrored
 from spikeline.sinks.spellings import usual_spelling
 from spikeline.sinks.status import read_statuses
 from spikeline.sinks.table import locate
@@ -93,8 +96,21 @@ class Sinks:
     async def run(self, run: Run) -> None:
         config = SinkOptions.model_validate(run.job.spec["config"])
         setup = await self._setup(config)
-        inputs = Inputs(self.store, run.job, config, setup.streams)
-        await Delivery(self.store, Target(self.databases, config, run), run, inputs, setup).keep_delivering()
+        reader = self._reader(run, setup)
+        await Delivery(self.store, Target(self.databases, config, run), run, reader, setup).keep_delivering()
+
+    def _reader(self, run: Run, setup: Setup) -> Reader:
+        logged = [stream for stream in setup.streams if stream.name not in setup.mirrored]
+        readers: list[Reader] = [Inputs(self.store, run.job, setup.config, logged)]
+        for stream in setup.streams:
+            source = setup.mirrored.get(stream.name)
+            if isinstance(source, Job) and not (source.paused or source.deleted):
+                # It loads numpy, which start-up should not wait for.
+                from spikeline.sinks.mirror.reading import Mirror
+
+                journal = Journal(self.store, run, source.id)
+                readers.append(Mirror(self.databases, setup.config, source, stream, journal))
+        return Merged(readers)
 
     async def _checked(
         self, declaration: SinkDeclaration, by_person: bool, pending: Sequence[Draft] = ()
@@ -132,12 +148,16 @@ class Sinks:
             for name, source in sources.items()
             if source.spec["connector"] == "postgres" and not (isinstance(source, Job) and source.deleted)
         }
-        return Setup(self.vault, config, streams, tables)
+        mirrored = {name: source for name, source in sources.items() if jobs.is_mirrored(source)}
+        return Setup(self.vault, config, streams, tables, mirrored)
 
     async def _set_up(self, setup: Setup, *, keep: bool) -> Destination:
         target = Target(self.databases, setup.config)
         async with _explained(setup.config), target.transaction(keep=keep) as connection:
             destination = await setup.run(connection)
+            for stream in setup.streams:
+                if stream.name in setup.mirrored and stream.name in setup.table_sources:
+                    check_mirrored(stream, destination)
         if keep and setup.config.ttl:
             # The running sink finishes whatever is left.
             with anyio.move_on_after(SETUP_SECONDS), suppress(*_FAILURES):
@@ -163,7 +183,7 @@ class Sinks:
                 "Change it with the update action of manage_sink, or choose another name."
             )
         draft = _draft(declaration.name, setup, await self._set_up(setup, keep=True))
-        return await self._saved(await jobs.create(self.store, draft), draft)
+        return await self._saved(await jobs.create(self.store, draft), draft, setup)
 
     async def _update(self, sink: Job, command: SinkCommand, by_person: bool) -> SinkReply:
         try:
@@ -178,12 +198,16 @@ class Sinks:
         draft = _draft(sink.name, setup, await self._set_up(setup, keep=True))
         async with jobs.editing(self.store) as connection:
             sink = await jobs.save(connection, draft)
-        return await self._saved(sink, draft)
+        return await self._saved(sink, draft, setup)
 
-    async def _saved(self, sink: Job, draft: Draft) -> SinkReply:
+    async def _saved(self, sink: Job, draft: Draft, setup: Setup) -> SinkReply:
         await first_report(self.store, sink)
+        # A mirror finds the end of its table by looking, and rows that come after the reply must count.
+        deadline = anyio.current_time() + SETUP_SECONDS * (draft.skips_history and bool(setup.mirrored))
+        while (status := await self._status(sink)).state == "starting" and anyio.current_time() < deadline:
+            await anyio.sleep(0.05)
         note = f"Its credentials are kept in {await self.vault.place()}, and only references are shown."
-        return SinkReply(sink=await self._status(sink), warnings=list(draft.warnings), notes=[note])
+        return SinkReply(sink=status, warnings=list(draft.warnings), notes=[note])
 
     async def _status(self, sink: Job) -> SinkStatus:
         async with self.store.control() as connection:

@@ -17,7 +17,7 @@ from spikeline.sinks.batch import Batch
 from spikeline.sinks.ledger import Progress
 from spikeline.sinks.records import Records
 from spikeline.sinks.target import LOCK_SECONDS
-from spikeline.sinks.writing import Faults, Shortcut, Writer
+from spikeline.sinks.writing import Faults, NeedsText, Shortcut, Writer
 from spikeline.writer.batch_size import BatchSize
 from spikeline.writer.concurrency import Concurrency
 
@@ -52,6 +52,7 @@ class Pipeline:
     """Whether it has committed, or found nothing due."""
     cautious: bool = False
     """Whether to write one batch alone first, as after a failure."""
+    binary_works: bool = True
     _keys_are_apart: Shortcut = field(default_factory=Shortcut)
     _last_done: anyio.Event = field(default_factory=anyio.Event)
     _last_was_plain: bool = True
@@ -63,6 +64,13 @@ class Pipeline:
     @property
     def most_events(self) -> int:
         return self.batch_size.limit
+
+    @property
+    def takes_binary(self) -> bool:
+        return self.binary_works and not self.records.watches_keys
+
+    async def drain(self) -> None:
+        await self._last_done.wait()
 
     def note(self, **detail: Any) -> None:
         """Adds to the sink's status, without calling it well before it has shown that."""
@@ -101,6 +109,8 @@ class Pipeline:
             faults: Faults = {}
             seconds = None if turn.is_set() else await self._write_ahead(connection, batch, turn, timeout)
             await turn.wait()
+            if batch.is_binary and not self.takes_binary:
+                raise NeedsText
             with self._in_time(batch, timeout):
                 started = anyio.current_time()
                 if seconds is None:

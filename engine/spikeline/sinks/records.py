@@ -32,6 +32,11 @@ class Records:
     _dead_keys: set[int] = field(default_factory=set)
     """The keys of the dead letters that no later change has superseded."""
 
+    @property
+    def watches_keys(self) -> bool:
+        """Whether each batch's keys have to be compared with those of dead letters."""
+        return bool(self._dead_keys)
+
     async def open(self) -> tuple[Progress, str | None]:
         """Fences out earlier runs. Returns the progress that is known, and which table was last set up."""
         async with self.store.writing() as connection:
@@ -51,7 +56,7 @@ class Records:
     async def recover(self, progress: Progress, set_up_for: str) -> None:
         """Brings the store in line with what the target has committed."""
         job_id, commits = self.run.job.id, progress.commits
-        async with self._fenced() as connection:
+        async with fenced(self.store, self.run) as connection:
             await connection.execute(
                 "UPDATE spikeline.sinks SET set_up_for = $2 WHERE job_id = $1", job_id, set_up_for
             )
@@ -92,7 +97,7 @@ class Records:
             return
         reasons = {index: redact(reason)[:MAX_REASON_CHARACTERS] for index, reason in sorted(faults.items())}
         originals = await batch.originals(list(reasons)) if reasons and batch.replays is None else []
-        async with self._fenced() as connection:
+        async with fenced(self.store, self.run) as connection:
             if originals:
                 # To repeat a truncate later would take newer rows with it, so it is superseded from the start.
                 letters = [
@@ -137,7 +142,7 @@ class Records:
             }
 
     async def after_commit(self, batch: Batch, progress: Progress) -> None:
-        async with self._fenced() as connection:
+        async with fenced(self.store, self.run) as connection:
             if batch.replays is not None:
                 await connection.execute(
                     "DELETE FROM spikeline.dead_letters WHERE job_id = $1 AND rank = ANY($2) AND closed_in IS NOT NULL",
@@ -173,15 +178,17 @@ class Records:
         )
         await self.reader.release(connection, progress.position)
 
-    @asynccontextmanager
-    async def _fenced(self) -> AsyncIterator[Connection]:
-        async with self.store.writing() as connection, connection.transaction():
-            epoch = await connection.fetchval(
-                "SELECT epoch FROM spikeline.sinks WHERE job_id = $1 FOR NO KEY UPDATE", self.run.job.id
-            )
-            if epoch != self.run.epoch:
-                raise Superseded(self.run.job)
-            yield connection
+
+@asynccontextmanager
+async def fenced(store: Store, run: Run) -> AsyncIterator[Connection]:
+    """A transaction of the store that only a sink's latest run can have."""
+    async with store.writing() as connection, connection.transaction():
+        epoch = await connection.fetchval(
+            "SELECT epoch FROM spikeline.sinks WHERE job_id = $1 FOR NO KEY UPDATE", run.job.id
+        )
+        if epoch != run.epoch:
+            raise Superseded(run.job)
+        yield connection
 
 
 def _truncates(batch: Batch) -> Iterator[int]:

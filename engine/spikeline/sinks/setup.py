@@ -10,9 +10,11 @@ from spikeline.secrets import Vault
 from spikeline.sinks import ddl, ledger, template
 from spikeline.sinks.destination import Destination
 from spikeline.sinks.feedback import refuse_feedback
+from spikeline.sinks.inputs import own_values
 from spikeline.sinks.options import SinkOptions
 from spikeline.sinks.partitions import Schedule
 from spikeline.sinks.table import Place, Table, describe, locate
+from spikeline.store.jobs import Draft, Job
 from spikeline.timeline.profile import Stream
 
 
@@ -25,6 +27,8 @@ class Setup:
     streams: list[Stream]
     table_sources: dict[str, dict[str, Any]]
     """The config of each input that reads a table."""
+    mirrored: dict[str, Job | Draft]
+    """The inputs that have `timeline: false`."""
     ddl: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -66,9 +70,9 @@ class Setup:
             )
         await _take_turn(connection)
         if not await describe(connection, place):
-            for statement in await ddl.NewTable(self.config, self.streams, place, self.warnings).statements(
-                connection
-            ):
+            cursors = [source.spec["config"]["cursor_column"] for source in self.mirrored.values()]
+            new_table = ddl.NewTable(self.config, self.streams, cursors, place, self.warnings)
+            for statement in await new_table.statements(connection):
                 await connection.execute(statement)
                 self.ddl.append(statement)
         table = await describe(connection, place)
@@ -143,6 +147,19 @@ class Setup:
         given = [{*s.profile.shape.keys, *(c.name for c in s.profile.shape.columns)} for s in self.streams]
         defaulted = {name for name in keys if table.columns[name].has_default} - set(self.config.keys or ())
         return bool(keys) and all(defaulted <= fields for fields in given or [set()])
+
+
+def check_mirrored(stream: Stream, destination: Destination) -> None:
+    """A mirror reads a row again when it changes, so only a key that the rows give keeps it from doubling."""
+    table, given = destination.table, {column.name for column in stream.profile.shape.columns}
+    given |= own_values(stream, destination).keys()
+    given |= {name for name, column in table.columns.items() if column.generated}
+    if not (destination.keys and given.issuperset(destination.keys)):
+        raise InvalidInput(
+            f"The input '{stream.name}' has timeline: false, so it needs a keyed sink, and {table.place} has no key "
+            f"that its rows fill. Give the table a primary key on {', '.join(stream.profile.shape.keys)}, "
+            "without sql_template, or set timeline: true on the source."
+        )
 
 
 async def _take_turn(connection: Connection) -> None:

@@ -12,7 +12,8 @@ from msgspec import Raw
 
 from spikeline.sinks.batch import Form, Stretch
 from spikeline.sinks.destination import Destination
-from spikeline.sinks.values import NULL, copy_fields
+from spikeline.sinks.values import JSON_NULL, NULL, copy_fields
+from spikeline.sources.postgres.payload import JSON_NULLS_FIELD
 from spikeline.timeline.profile import Shape
 from spikeline.writer.copy import Rows
 
@@ -20,7 +21,7 @@ from spikeline.writer.copy import Rows
 CHUNK_EVENTS = 256
 
 # No JSON holds this byte, so a chunk can be split without being parsed.
-_SEPARATOR = b"\x01"
+SEPARATOR = b"\x01"
 
 Fields = dict[str, Raw]
 
@@ -48,7 +49,7 @@ def chunk_sql(number: str, own: str | None) -> str:
     rest = f"|| coalesce(',' || {own}::text, '')" if own else ""
     op = "coalesce('\"' || op || '\"', 'null')"
     entry = f"concat('[', {number}, ',', {op}, ',', payload::text {rest}, ']')"
-    return f"string_agg({entry}, chr({ord(_SEPARATOR)}))"
+    return f"string_agg({entry}, chr({ord(SEPARATOR)}))"
 
 
 @dataclass
@@ -63,13 +64,25 @@ class Shaper:
         """One row for each event, in order. The chunks come from `chunk_sql`."""
         pieces: list[tuple[Form, list[bytes]]] = []
         for chunk in chunks:
-            for form, text in self._converted(list(self._by_form(sorted(_entries(chunk), key=_NUMBER)))):
+            entries = sorted(_entries(chunk), key=_NUMBER)
+            if self.shape.columns and JSON_NULLS_FIELD.encode() in chunk:
+                self._restore_json_nulls(entries)
+            for form, text in self._converted(list(self._by_form(entries))):
                 if not pieces or pieces[-1][0] != form:
                     pieces.append((form, []))
                 pieces[-1][1].append(text)
             await anyio.lowlevel.checkpoint()
         joined = ((form, b"".join(texts)) for form, texts in pieces)
         return [Stretch(form, Rows(data, data.count(b"\n"))) for form, data in joined]
+
+    def _restore_json_nulls(self, entries: list[Entry]) -> None:
+        """A table's payload lists the fields whose null is JSON's own."""
+        if any(column.name == JSON_NULLS_FIELD for column in self.shape.columns):
+            return
+        documents = {name for name, type in self.destination.types.items() if type.kind == "json"}
+        for entry in entries:
+            if listed := entry.payload.pop(JSON_NULLS_FIELD, None):
+                entry.payload |= dict.fromkeys(documents.intersection(msgspec.json.decode(listed)), JSON_NULL)
 
     def _converted(self, runs: list[tuple[Form, list[Fields]]]) -> list[tuple[Form, bytes]]:
         """Each form's rows are converted together, however they are scattered."""
@@ -162,8 +175,8 @@ class Shaper:
 
 def _entries(chunk: bytes) -> list[Entry]:
     try:
-        return _decode(b"[" + chunk.replace(_SEPARATOR, b",") + b"]")
+        return _decode(b"[" + chunk.replace(SEPARATOR, b",") + b"]")
     except RecursionError:
-        if _SEPARATOR in chunk:
-            return [entry for text in chunk.split(_SEPARATOR) for entry in _entries(text)]
+        if SEPARATOR in chunk:
+            return [entry for text in chunk.split(SEPARATOR) for entry in _entries(text)]
         return [Entry(int(chunk[1:].partition(b",")[0]), _TOO_DEEP, {})]

@@ -6,6 +6,8 @@ from spikeline.postgres.sql import identifier, literal
 from spikeline.sinks.batch import Form
 from spikeline.sinks.destination import Destination
 
+STAGING_TABLE = "spikeline_incoming"
+
 # Failures of these classes say nothing about the row that met them: they are of the connection, the
 # transaction, the privileges, the schema or the server.
 _NOT_THE_ROWS_FAULT = "08 0A 25 28 3D 3F 40 42 53 55 57 58 72 F0 HV XX".split()  # noqa: SIM905
@@ -28,10 +30,20 @@ def updates_first(destination: Destination, form: Form) -> bool:
     return is_keyed(destination, form) and (not destination.arbiter or any(c.required for c in lacking))
 
 
-def together(destination: Destination, form: Form, *, collapse: bool) -> str:
-    """Takes each column as the bytes of a text array. `collapse` keeps only the winning row of each key."""
+def staging(destination: Destination, form: Form) -> str:
+    """Makes the table that binary rows wait in. It goes with the transaction, which PgBouncer can carry."""
+    columns = (f"c{index} {destination.type_of(name).cast}" for index, name in enumerate(form.columns))
+    return f"CREATE TEMPORARY TABLE {STAGING_TABLE} ({', '.join(columns)}) ON COMMIT DROP"
+
+
+def together(destination: Destination, form: Form, *, collapse: bool, staged: bool) -> str:
+    """Takes the staged rows, or else each column as the bytes of a text array.
+
+    `collapse` keeps only the winning row of each key.
+    """
     arrays = [f"unnest(convert_from(${index + 1}, 'UTF8')::text[])" for index in range(form.width)]
     rows = f"SELECT {_typed(destination, form, arrays) or arrays[0]}"
+    rows = f"SELECT * FROM pg_temp.{STAGING_TABLE}" if staged else rows
     two_steps = updates_first(destination, form)
     if form.action != "delete" and is_keyed(destination, form) and (collapse or two_steps):
         rows = _collapsed(destination, form, rows)

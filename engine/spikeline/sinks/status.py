@@ -1,13 +1,17 @@
 """How sinks are doing."""
 
+from dataclasses import replace
+
 import msgspec
 
 from spikeline.postgres import Connection
-from spikeline.runtime.health import read_health
+from spikeline.runtime.health import Health, read_health
 from spikeline.sinks.dead_letters import OPEN_LETTERS_SQL
 from spikeline.sinks.ledger import Progress
 from spikeline.sinks.models import SinkMetrics, SinkStatus
+from spikeline.store import mirrors
 from spikeline.store.jobs import Job
+from spikeline.store.mirrors import MirrorStatus
 
 MAX_INPUTS_SHOWN = 100
 
@@ -36,11 +40,14 @@ async def read_statuses(
         ids,
     )
     by_id = {row["id"]: row for row in rows}
+    mirrored = await mirrors.of_jobs(connection, ids)
     statuses = []
     for sink in sinks:
         if not ((row := by_id.get(sink.id)) and (health := healths.get(sink.id))):
             continue
         progress, config = msgspec.convert(row["progress"], Progress), sink.spec["config"]
+        own = [mirror for mirror in mirrored if mirror.sink_id == sink.id]
+        health = _with_mirrors(health, own)
         metrics = SinkMetrics(
             buffer_byte_size=row["bytes"],
             buffer_events=row["events"],
@@ -56,7 +63,7 @@ async def read_statuses(
                 name=sink.name,
                 state=health.state,
                 sent=progress.sent,
-                backlog=row["backlog"],
+                backlog=row["backlog"] + sum(mirror.backlog for mirror in own),
                 dead_letters=row["dead_letters"],
                 discarded=row["dropped"] + progress.abandoned,
                 last_error=health.last_error,
@@ -70,3 +77,12 @@ async def read_statuses(
             )
         )
     return statuses
+
+
+def _with_mirrors(health: Health, own: list[MirrorStatus]) -> Health:
+    """A sink is not well while it cannot read one of its inputs."""
+    worst = mirrors.most_troubled(own)
+    if health.state != "ok" or not worst or worst.state == "backfilling":
+        return health
+    error = worst.last_error and f"The input '{worst.source}': {worst.last_error}"
+    return replace(health, state=worst.state, last_error=error, retry_in_seconds=worst.retry_in_seconds)

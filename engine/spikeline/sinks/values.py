@@ -11,10 +11,13 @@ import msgspec
 from msgspec import Raw
 
 NULL = Raw(b"null")
+JSON_NULL = Raw(b"\\null")
+"""For a json column that is to hold JSON's null and not SQL's. No JSON is spelt like it."""
 MAX_DIMENSIONS = 6
 
 Kind = Literal["scalar", "integer", "instant", "json", "array", "composite"]
 
+_JSON_NULL = bytes(JSON_NULL)
 _decode_text = msgspec.json.Decoder(str).decode
 _decode_array = msgspec.json.Decoder(list[Raw]).decode
 _decode_object = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -67,6 +70,8 @@ def _literal(type: Type, value: bytes) -> str | None:
     """The value as Postgres would print it. A string is taken to be in that form already."""
     if value == b"null":
         return None
+    if value == _JSON_NULL:
+        return "null"
     if type.kind != "json" and value.startswith(b'"'):
         return _decode_text(value)
     text = value.decode()

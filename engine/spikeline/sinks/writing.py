@@ -40,6 +40,11 @@ class TableChanged(Unavailable):
         super().__init__("The table was altered.")
 
 
+class NeedsText(Unavailable):
+    def __init__(self) -> None:
+        super().__init__("Binary rows cannot be taken apart, so they have to be read again as text.")
+
+
 class Shortcut:
     """A quick way that can fail. After each failure it rests for twice as many batches."""
 
@@ -89,7 +94,9 @@ class Writer:
     async def write(self, connection: Connection, batch: Batch) -> Faults:
         """Begins a transaction, writes every row that can be written, and leaves it open."""
         faults: Faults = {}
-        if not (self.rows_are_good and await self.write_whole(connection, batch)):
+        if not ((self.rows_are_good or batch.is_binary) and await self.write_whole(connection, batch)):
+            if batch.is_binary:
+                raise NeedsText
             try:
                 faults = await self._write_apart(connection, batch, deferring=True)
             except asyncpg.PostgresError as error:
@@ -114,7 +121,7 @@ class Writer:
             await self._begin(connection, lock_seconds)
             try:
                 for group in self._groups(stretches):
-                    if len(group) == 1 and self._suits_one_statement(group[0]):
+                    if batch.is_binary or (len(group) == 1 and self._suits_one_statement(group[0])):
                         await self._together(connection, group[0])
                     else:
                         await self._one_by_one(connection, group, catching=False)
@@ -168,16 +175,27 @@ class Writer:
             except asyncpg.UniqueViolationError:
                 self.keys_are_new.failed()
                 raise
-        fields = stretch.fields()
-        arrays = [array_literal(fields[index :: form.width]) for index in range(form.width)]
-        del fields
+        arrays, staged = [], stretch.rows.format == "binary"
+        if staged:
+            await self._stage(connection, stretch)
+        else:
+            fields = stretch.fields()
+            arrays = [array_literal(fields[index :: form.width]) for index in range(form.width)]
+            del fields
+        statement = statements.together(destination, form, collapse=not self.keys_are_distinct, staged=staged)
         try:
-            await connection.execute(
-                statements.together(destination, form, collapse=not self.keys_are_distinct), *arrays
-            )
+            await connection.execute(statement, *arrays)
         except asyncpg.CardinalityViolationError:
             self.keys_are_distinct.failed()
             raise
+
+    async def _stage(self, connection: Connection, stretch: Stretch) -> None:
+        try:
+            await connection.execute(statements.staging(self.destination, stretch.form))
+        except asyncpg.InsufficientPrivilegeError:
+            raise NeedsText from None
+        columns = [f"c{index}" for index in range(stretch.form.width)]
+        await copy_in(connection, "pg_temp", statements.STAGING_TABLE, columns, stretch.rows)
 
     async def _one_by_one(self, connection: Connection, group: list[Stretch], *, catching: bool) -> Faults:
         numbers = {

@@ -198,7 +198,7 @@ class Sources:
                 await log.purge(connection, source.id)
                 await jobs.remove(connection, source.id)
             else:
-                await jobs.retire(connection, source.id)
+                await jobs.retire(connection, source)
                 await tokens.revoke(connection, source.id)
         warnings = await self.connector_of(source).remove(source)
         async with self.store.control() as connection:

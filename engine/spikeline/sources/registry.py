@@ -9,7 +9,7 @@ from spikeline.sources.connector import Connector
 
 # Each is imported on first use, so that start-up does not pay for the libraries of all of them.
 CONNECTORS = {
-    "postgres": "spikeline.sources.postgres:PostgresConnector",
+    "postgres": "spikeline.sources.postgres.connector:PostgresConnector",
     "http_poll": "spikeline.sources.http_poll:HttpPollConnector",
     "webhook": "spikeline.sources.webhook:WebhookConnector",
     "otlp": "spikeline.sources.otlp:OtlpConnector",

@@ -1,10 +1,18 @@
 """How sources are doing."""
 
+from typing import Any
+
 from spikeline.postgres import Connection
-from spikeline.runtime.health import read_health
+from spikeline.runtime.health import Health, read_health
 from spikeline.sources.intake.refusals import read_refusals
 from spikeline.sources.models import SourceStatus
-from spikeline.store.jobs import Job
+from spikeline.store import mirrors
+from spikeline.store.jobs import Job, is_mirrored
+from spikeline.store.mirrors import MirrorStatus
+
+MAX_MIRRORS_SHOWN = 50
+
+_NO_SINK = "No sink has this source among its inputs, so its rows go nowhere."
 
 
 async def read_statuses(
@@ -18,8 +26,9 @@ async def read_statuses(
     )
     events = {log["source_id"]: log["events"] for log in logs}
     refusals = await read_refusals(connection, ids)
-    return [
-        SourceStatus(
+    mirrored = await mirrors.of_jobs(connection, ids)
+    statuses = {
+        source.id: SourceStatus(
             name=source.name,
             connector=source.spec["connector"],
             state=health.state,
@@ -32,4 +41,45 @@ async def read_statuses(
         ).model_copy(update=refusals.get(source.id) if health.state == "ok" else None)
         for source in sources
         if (health := healths.get(source.id))
+    }
+    sinks = await read_health(connection, [mirror.sink_id for mirror in mirrored]) if mirrored else {}
+    for source in sources:
+        if is_mirrored(source) and source.id in statuses:
+            own = [mirror for mirror in mirrored if mirror.source_id == source.id]
+            seen = _seen_by(own, sinks) if statuses[source.id].state == "ok" else {}
+            statuses[source.id] = statuses[source.id].model_copy(
+                update=seen | (_mirror_entries(own, sinks) if in_full else {})
+            )
+    return list(statuses.values())
+
+
+def _seen_by(own: list[MirrorStatus], sinks: dict[int, Health]) -> dict[str, Any]:
+    """The sinks of a source with `timeline: false` do its reading, so it is only as well as they find it."""
+    seen: dict[str, Any] = {"lag_seconds": max(mirror.lag_seconds for mirror in own)} if own else {}
+    running = [mirror for mirror in own if not _stopped(mirror, sinks)]
+    if worst := mirrors.most_troubled(running):
+        seen |= {name: getattr(worst, name) for name in ("state", "last_error", "retry_in_seconds")}
+    return seen
+
+
+def _mirror_entries(own: list[MirrorStatus], sinks: dict[int, Health]) -> dict[str, Any]:
+    shown = [
+        {
+            "sink": mirror.sink,
+            "state": _stopped(mirror, sinks) or mirror.state,
+            "rows": mirror.position.rows,
+            "backlog": mirror.backlog,
+        }
+        for mirror in own[:MAX_MIRRORS_SHOWN]
     ]
+    entries = {
+        "guarantee": next((mirror.guarantee for mirror in own if mirror.guarantee), None),
+        "warning": next((mirror.warning for mirror in own if mirror.warning), None if own else _NO_SINK),
+    }
+    return {"mirrors": shown} | {name: text for name, text in entries.items() if text}
+
+
+def _stopped(mirror: MirrorStatus, sinks: dict[int, Health]) -> str | None:
+    """The state of the mirror's sink, if that keeps it from reading."""
+    health = sinks.get(mirror.sink_id)
+    return health.state if health and health.state not in ("starting", "ok") else None

@@ -48,6 +48,11 @@ def matches(name: str, patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
+def is_mirrored(job: Job | Draft) -> bool:
+    """Whether it is a source whose rows go straight to its sinks."""
+    return job.kind == "source" and job.spec.get("config", {}).get("timeline") is False
+
+
 async def all_of(connection: Connection, kind: Kind, *, deleted_too: bool = False) -> list[Job]:
     rows = await connection.fetch(
         f"SELECT {_COLUMNS} FROM spikeline.jobs WHERE kind = $1 AND ($2 OR NOT deleted) ORDER BY name",
@@ -139,8 +144,8 @@ async def _add_source(connection: Connection, source: Job) -> None:
 async def _follow(connection: Connection, job_id: int, source_ids: list[int], *, skips_history: bool) -> None:
     await connection.execute(
         """
-        INSERT INTO spikeline.follows (job_id, source_id, seq, joined_seq)
-        SELECT $1, source_id, CASE WHEN $3 THEN last_seq ELSE 0 END, last_seq
+        INSERT INTO spikeline.follows (job_id, source_id, seq, joined_seq, skips_history)
+        SELECT $1, source_id, CASE WHEN $3 THEN last_seq ELSE 0 END, last_seq, $3
         FROM spikeline.logs WHERE source_id = ANY($2)
         ON CONFLICT DO NOTHING
         """,
@@ -171,14 +176,22 @@ async def switch(connection: Connection, kind: Kind, name: str, *, paused: bool)
     await connection.execute(
         "UPDATE spikeline.jobs SET paused = $2, revision = revision + 1 WHERE id = $1", job.id, paused
     )
+    await _restart_mirrors(connection, job)
     return await get(connection, kind, name)
 
 
-async def retire(connection: Connection, source_id: int) -> None:
+async def retire(connection: Connection, source: Job) -> None:
     """Deletes a source and keeps its events. Declaring it again goes on from its position."""
     await connection.execute(
-        "UPDATE spikeline.jobs SET deleted = true, revision = revision + 1 WHERE id = $1", source_id
+        "UPDATE spikeline.jobs SET deleted = true, revision = revision + 1 WHERE id = $1", source.id
     )
+    await _restart_mirrors(connection, source)
+
+
+async def _restart_mirrors(connection: Connection, job: Job) -> None:
+    """The sinks of such a source do its reading, so they stop and start with it."""
+    if is_mirrored(job):
+        await restart_followers(connection, job.id)
 
 
 async def remove(connection: Connection, job_id: int) -> None:

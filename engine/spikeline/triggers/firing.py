@@ -39,7 +39,7 @@ async def firings_source(store: Store) -> Job:
         if not await jobs.find(connection, "source", FIRINGS_SOURCE):
             spec: dict[str, Any] = {"connector": "webhook", "poll": None, "config": {}}
             draft = Draft("source", FIRINGS_SOURCE, spec, Profile().model_dump(mode="json"))
-            await jobs.retire(connection, (await jobs.save(connection, draft)).id)
+            await jobs.retire(connection, await jobs.save(connection, draft))
         return await jobs.get(connection, "source", FIRINGS_SOURCE, deleted_too=True)
 
 

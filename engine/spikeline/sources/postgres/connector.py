@@ -22,6 +22,7 @@ from spikeline.sources.postgres.replication import attending
 from spikeline.sources.postgres.replication.follower import Follower
 from spikeline.sources.postgres.replication.slot import Slot
 from spikeline.sources.postgres.transactions import writers_of
+from spikeline.sources.postgres.watching import NEEDS_A_SINK, watch
 from spikeline.store.jobs import Job
 from spikeline.store.log import NewEvent
 from spikeline.writer.pipeline import pipe
@@ -87,6 +88,7 @@ class PostgresConnector(PullConnector[PostgresConfig]):
                 raise InvalidInput(
                     f"timeline: false needs a primary key that can be read, and '{plan.table.name}' has none."
                 )
+            advice += [] if config.timeline else [NEEDS_A_SINK]
             # Privileges behind a view, and a label's pattern, show only when the query runs.
             projection = EventSql(config, plan, self.context.name).projection
             await connection.execute(projection.over(f"{plan.rows_sql} LIMIT 0"))
@@ -118,8 +120,8 @@ class PostgresConnector(PullConnector[PostgresConfig]):
         if self.config.mode == "replication":
             await Follower(self.database, feed).run()
         await attending.clear_up(self.database, feed)
-        while not self.config.timeline:
-            await feed.rest()
+        if not self.config.timeline:
+            await watch(self.database, feed)
         reader = Reader(self.database, feed.position, feed.memos)
         feed.memos.clear()  # They can be large, and the reader has its own copy.
         while True:

@@ -1,5 +1,6 @@
 """Queries along the cursor column. Values travel as text, and are compared in the column's own type."""
 
+import re
 from dataclasses import dataclass
 
 from spikeline.postgres import Connection
@@ -7,6 +8,8 @@ from spikeline.postgres.sql import literal
 from spikeline.sources.postgres.catalog import INTEGER_TYPES, TableColumn
 from spikeline.sources.postgres.plan import Plan
 from spikeline.sources.postgres.position import Ends, Mark, Position
+
+COUNTED_ROWS = 20_000
 
 # A column with no zone may hold UTC or the server's local time, so only what is past in both is past.
 _WALL_CLOCK = "least(localtimestamp, now() AT TIME ZONE current_setting('spikeline.usual_zone'))"
@@ -63,6 +66,11 @@ class Cursor:
             return "integer"
         return "text" if self.column.category == "S" else self.column.base
 
+    @property
+    def origin(self) -> list[str]:
+        table = self.plan.table
+        return [table.database, table.schema, table.name, self.column.name]
+
     def compare(self, operator: str, value: str | None) -> str:
         """A condition on the cursor, which any value meets when there is none to compare with."""
         sql = self.column.sql
@@ -87,9 +95,31 @@ class Cursor:
         )
         return (row[0], row[1]) if row else (None, 0)
 
+    async def short_of(self, connection: Connection, condition: str, rows: int, direction: str) -> str | None:
+        """The highest value below that of the row which comes after so many, if there is such a row."""
+        value, where = self.column.sql, self._where(condition)
+        short: str | None = await connection.fetchval(
+            f"SELECT {value}::text {where} "
+            f"AND {value} < (SELECT {value} {where} ORDER BY 1 {direction} OFFSET {rows:d} LIMIT 1) "
+            f"ORDER BY {value} DESC LIMIT 1"
+        )
+        return short
+
+    async def rows_above(self, connection: Connection, value: str | None) -> int:
+        """How many rows lie between a value and the present. A large number is the planner's estimate."""
+        rows = "SELECT " + self._where(f"{self.compare('>', value)} AND {self._present}")
+        order = f"ORDER BY {self.column.sql}" * self.column.indexed
+        count: int = await connection.fetchval(
+            f"SELECT count(*) FROM ({rows} {order} LIMIT {COUNTED_ROWS}) AS t"
+        )
+        if count < COUNTED_ROWS:
+            return count
+        estimate = re.search(r"rows=(\d+)", await connection.fetchval(f"EXPLAIN {rows}"))
+        return max(count, int(estimate[1]) if estimate else 0)
+
     async def probe(self, connection: Connection, position: Position) -> Probe:
         value, table, before = self.column.sql, self.plan.table, position.ends
-        present = f"{value} {_PRESENT.get(self.column.base, 'IS NOT NULL')}"
+        present = self._present
         # NULL sorts last, so the very last row is a stray if any is.
         last = f"SELECT ({present}) IS NOT TRUE {self._where('true')} ORDER BY {value} DESC LIMIT 1"
         counts_rows = self.column.is_serial or (self.plan.keys == [self.column] and not self.column.is_time)
@@ -124,6 +154,10 @@ class Cursor:
         )
         assert row is not None
         return Probe(Ends(*row[:5]), *row[5:])
+
+    @property
+    def _present(self) -> str:
+        return f"{self.column.sql} {_PRESENT.get(self.column.base, 'IS NOT NULL')}"
 
     def _where(self, condition: str) -> str:
         return f"FROM {self.plan.table.sql} AS t WHERE {condition}"

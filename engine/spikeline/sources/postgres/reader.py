@@ -18,7 +18,7 @@ from spikeline.errors import InvalidInput
 from spikeline.postgres import Connection
 from spikeline.sources.postgres.catalog import INTEGER_TYPES, describe
 from spikeline.sources.postgres.cursor import Cursor, Probe
-from spikeline.sources.postgres.database import BULK, QUICK, Database, Lane, TooSlow
+from spikeline.sources.postgres.database import ATTENDED, BULK, QUICK, Database, Lane, Stalled, TooSlow
 from spikeline.sources.postgres.framing import BinaryFraming, Framing, TextFraming
 from spikeline.sources.postgres.memory import KEYED_CONTENT_BITS, KEYLESS_CONTENT_BITS, Memory, Sieve
 from spikeline.sources.postgres.pace import FEW_ROWS, RECONCILED_ROWS_PER_SECOND, Pace
@@ -89,18 +89,32 @@ class Reader:
             await self._look()
         return self._cursor.plan
 
+    async def waiting(self) -> int:
+        """About how many rows lie ahead, after a look."""
+        if not self._probe.is_ahead:
+            return 0
+        async with self._database.reading(ATTENDED if self._lane is QUICK else BULK) as connection:
+            return await self._cursor.rows_above(connection, self.position.top.value)
+
+    async def pass_settled(self) -> None:
+        """Skips, after a look, the rows that are too old to be remembered."""
+        if horizon := await self._horizon(BULK):
+            self._settle_at(horizon)
+
     async def chunks(self, projection: Projection) -> Chunks:
         """What is new, as COPY bytes of the projection's fields."""
         self._projection = projection
         is_binary = projection.format == "binary"
         self._framing = BinaryFraming(len(projection.fields)) if is_binary else TextFraming()
-        for read in (self._read_behind, self._read_ahead, self._read_strays):
+        for read in (self._read_behind, self._read_settled, self._read_ahead, self._read_strays):
             while True:
                 try:
                     async with aclosing(read()) as chunks:
                         async for chunk in chunks:
                             yield chunk
                     break
+                except Stalled:
+                    continue  # Its rows are being taken again, and those given so far are remembered.
                 except TooSlow as error:
                     self._move_to_bulk_lane(error)
         self.is_catching_up = False
@@ -145,7 +159,7 @@ class Reader:
 
     async def _resume(self, connection: Connection) -> None:
         plan, dsn = self._cursor.plan, self._database.config.dsn
-        origin = [plan.table.database, plan.table.schema, plan.table.name, self._cursor.column.name]
+        origin = self._cursor.origin
         cluster = ""
         if await connection.fetchval("SELECT has_function_privilege('pg_control_system()', 'EXECUTE')"):
             cluster = await connection.fetchval("SELECT system_identifier::text FROM pg_control_system()")
@@ -231,6 +245,40 @@ class Reader:
         if is_reconciling:
             self._rest_from_reconciling(writes)
 
+    async def _read_settled(self) -> Chunks:
+        """Ranges that would be forgotten at once need no fingerprints, as long as each is committed whole."""
+        position, cursor = self.position, self._cursor
+        may_be_met = any(block.mark is None or block.mark > position.top for block in self._memory.blocks)
+        if position.floors or position.owed or position.pending or may_be_met or not cursor.column.indexed:
+            return
+        horizon = await self._horizon(self._lane)
+        while horizon:
+            ahead = cursor.between(position.top, Mark(0, horizon), with_start=False)
+            async with self._database.reading(BULK) as connection:
+                end = await cursor.short_of(connection, ahead, self._database.config.limit, "ASC")
+            if end is None:
+                return
+            query = self._projection.over(
+                cursor.rows(cursor.between(position.top, Mark(0, end), with_start=False))
+            )
+            if not (rows := await self._database.all_rows(query, self._projection.format)):
+                return
+            self.is_catching_up = True
+            self._settle_at(end)
+            yield self._chunk_of(rows)
+
+    async def _horizon(self, lane: Lane) -> str | None:
+        """The highest value ahead that has enough rows above it to be settled."""
+        if not self._probe.is_ahead:
+            return None
+        ahead = self._cursor.between(self.position.top, Mark(0, self._probe.ends.highest), with_start=False)
+        async with self._database.reading(lane) as connection:
+            return await self._cursor.short_of(connection, ahead, RECENT_ROWS, "DESC")
+
+    def _settle_at(self, value: str) -> None:
+        self.position.top = self.position.settled = Mark(self.position.top.serial + 1, value)
+        self._memory.forget(lambda block: block.mark is not None)
+
     async def _read_ahead(self) -> Chunks:
         position, probe, memory = self.position, self._probe, self._memory
         if not (probe.is_ahead or position.pending):
@@ -307,11 +355,13 @@ class Reader:
         self.position.top, self.position.pending = self.position.pending, None
 
     def _chunk(self, new_rows: list[bytes]) -> Chunk:
-        rows = self._framing.join(new_rows)
+        return self._chunk_of(self._framing.join(new_rows))
+
+    def _chunk_of(self, rows: Rows) -> Chunk:
         chunk = Chunk(
             rows, msgspec.json.decode(msgspec.json.encode(self.position)), self._memory.take_changes()
         )
-        self._committed = chunk.position if new_rows else self._committed
+        self._committed = chunk.position if rows.count else self._committed
         return chunk
 
     def _fingerprint(self) -> str:

@@ -1,0 +1,156 @@
+"""The two ways by which a table's rows become a sink's. Both give what the timeline would."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+import msgspec
+from msgspec import Raw
+
+from spikeline.sinks.batch import Batch, Form, Original, Position, Stretch, unescaped
+from spikeline.sinks.destination import Destination
+from spikeline.sinks.inputs import json_object_sql, own_values
+from spikeline.sinks.shaping import CHUNK_EVENTS, SEPARATOR, Shaper
+from spikeline.sinks.values import Type
+from spikeline.sources.postgres.catalog import INTEGER_TYPES, TableColumn
+from spikeline.sources.postgres.config import PostgresConfig
+from spikeline.sources.postgres.events import EventSql
+from spikeline.sources.postgres.payload import JSON_NULLS_FIELD
+from spikeline.sources.postgres.plan import Plan
+from spikeline.sources.postgres.projection import Projection
+from spikeline.timeline.profile import Stream
+from spikeline.writer.copy import Rows
+
+_NUMBERS = (*INTEGER_TYPES, "numeric", "float4", "float8")
+_TEXTS = ("text", "varchar", "bpchar", "name")
+_DOCUMENTS = ("json", "jsonb")
+_TIMES = ("date", "time", "timetz", "timestamp", "timestamptz", "interval")
+# Their binary form is the same in every database.
+_BINARY = {*_NUMBERS, *_TEXTS, *_DOCUMENTS, *_TIMES, "bool", "uuid", "bytea", "inet", "cidr"}
+_JSON_NUMBER = re.compile(rb"-?\d[\d.e+-]*")
+
+
+class Route(Protocol):
+    projection: Projection
+
+    async def batch(self, rows: Rows, position: Position) -> Batch: ...
+
+
+def route_for(
+    config: PostgresConfig, plan: Plan, stream: Stream, destination: Destination, *, binary: bool
+) -> Route:
+    """`binary` allows binary COPY, which is then used if every type is the same at both ends."""
+    given = {column.name for column in plan.columns}
+    own = own_values(stream, destination) | {"text": "coalesce(text, payload::text)"}
+    own = {name: sql for name, sql in own.items() if name in destination.types.keys() - given}
+    columns = [column for column in plan.columns if column.name in destination.types]
+    pairs = [(column, destination.types[column.name]) for column in columns]
+    # The same for both routes, so that a change of route does not make remembered rows look new.
+    content = f"ROW({', '.join(column.sql for column in plan.columns)})::text"
+    needs_event = any(name != "source" or _base(destination.types[name]) not in _TEXTS for name in own)
+    if needs_event or not all(_takes_its_text(*pair) for pair in pairs):
+        event = EventSql(config, plan, stream.name).projection.over(
+            f"SELECT {', '.join(column.sql for column in plan.columns)}"
+        )
+        values = json_object_sql(own.items()) or "'{}'"
+        fields = [
+            f"(SELECT payload FROM ({event}) AS event)",
+            f"""(SELECT {values}::text FROM (
+                SELECT time, severity, key, type, text, payload::json FROM ({event}) AS event
+            ) AS event)""",
+        ]
+        return AsEvents(Projection(fields, content), stream.name, destination, plan)
+    binary &= all(column.is_one_of(_base(type)) and column.base in _BINARY for column, type in pairs)
+    fields = [*(column.sql for column in columns), *own.values()]
+    unmapped = [column.name for column in plan.columns if column.name not in destination.table.columns]
+    form = Form("insert", (*(column.name for column in columns), *own))
+    projection = Projection(fields, content, format="binary" if binary else "text")
+    return Direct(projection, stream.name, form, columns, unmapped)
+
+
+@dataclass(frozen=True)
+class Direct:
+    """The source's COPY bytes are the target's."""
+
+    projection: Projection
+    source: str
+    form: Form
+    columns: list[TableColumn]
+    unmapped: list[str]
+
+    async def batch(self, rows: Rows, position: Position) -> Batch:
+        stretch = Stretch(self.form, rows)
+        originals = partial(self._originals, stretch)
+        if not rows.count:
+            return Batch(self.source, [], position, originals)
+        return Batch(
+            self.source, [stretch], position, originals, Counter(dict.fromkeys(self.unmapped, rows.count))
+        )
+
+    async def _originals(self, stretch: Stretch, indexes: list[int]) -> list[Original]:
+        own = msgspec.json.encode({"source": self.source}).decode()
+        return [Original("upsert", self._payload(stretch.lines[index]), own) for index in indexes]
+
+    def _payload(self, line: bytes) -> str:
+        fields = zip(self.columns, line.split(b"\t"), strict=False)
+        payload = {column.name: _json_value(column, field) for column, field in fields}
+        documents = (column.name for column in self.columns if column.is_one_of(*_DOCUMENTS))
+        if nulls := [name for name in documents if payload[name] == Raw(b"null")]:
+            payload[JSON_NULLS_FIELD] = nulls
+        return msgspec.json.encode(payload).decode()
+
+
+@dataclass(frozen=True)
+class AsEvents:
+    """Where a value has to be converted, or a column wants one of an event's own, rows are shaped as events are."""
+
+    projection: Projection
+    source: str
+    destination: Destination
+    plan: Plan
+
+    async def batch(self, rows: Rows, position: Position) -> Batch:
+        lines = rows.data.split(b"\n")[:-1]
+        entries = [b'[0,"upsert",%b]' % line.replace(b"\t", b",") for line in lines]
+        shaper = Shaper(self.destination, self.plan.shape)
+        stretches = await shaper.stretches(
+            unescaped(SEPARATOR.join(entries[start : start + CHUNK_EVENTS]))
+            for start in range(0, len(entries), CHUNK_EVENTS)
+        )
+
+        async def originals(indexes: list[int]) -> list[Original]:
+            pairs = (lines[index].split(b"\t") for index in indexes)
+            return [Original("upsert", *(unescaped(field).decode() for field in pair)) for pair in pairs]
+
+        return Batch(self.source, stretches, position, originals, shaper.unmapped)
+
+
+def _base(type: Type) -> str:
+    """A built-in type's name in pg_type. Any other keeps its schema, and so equals none of those."""
+    return type.cast.removeprefix("pg_catalog.").strip('"')
+
+
+def _takes_its_text(column: TableColumn, type: Type) -> bool:
+    """Whether the target reads the column's own text as it would the field of an event."""
+    if column.is_array != (type.kind == "array") or column.base in ("record", "money"):
+        return False
+    type = type.element or type
+    if type.kind in ("array", "composite"):
+        return False
+    if column.base in (*_TEXTS, "uuid", "other"):
+        return type.kind != "json"
+    alike = {**dict.fromkeys(INTEGER_TYPES, _NUMBERS), **dict.fromkeys(_DOCUMENTS, _DOCUMENTS)}
+    return _base(type) in alike.get(column.base, [column.base])
+
+
+def _json_value(column: TableColumn, field: bytes) -> object:
+    """Any column takes a string in Postgres's own spelling, so only what JSON has a type for is converted."""
+    if field == b"\\N":
+        return None
+    if column.is_one_of("bool"):
+        return field == b"t"
+    text = unescaped(field)
+    is_json = column.is_one_of(*_DOCUMENTS) or (column.is_one_of(*_NUMBERS) and _JSON_NUMBER.fullmatch(text))
+    return Raw(text.strip()) if is_json else text.decode()

@@ -1,0 +1,42 @@
+"""The job of a source with `timeline: false`. Its sinks read the rows, so it only keeps an eye on the table."""
+
+from spikeline.runtime.health import read_health
+from spikeline.sources.feed import Feed
+from spikeline.sources.postgres.catalog import describe
+from spikeline.sources.postgres.cursor import Cursor
+from spikeline.sources.postgres.database import BULK, Database
+from spikeline.sources.postgres.plan import plan_for
+from spikeline.sources.postgres.position import START
+from spikeline.store import mirrors
+
+NEEDS_A_SINK = (
+    "With timeline: false nothing is stored, and rows move only to a keyed sink that has this source among "
+    "its inputs. Create one with manage_sink, unless there is one."
+)
+
+
+async def watch(database: Database, feed: Feed) -> None:
+    while True:
+        async with database.reading() as connection:
+            plan = plan_for(database.config, await describe(connection, database.config.table or ""))
+            await connection.execute(f"{plan.rows_sql} LIMIT 0")
+        await feed.reshape(plan.shape)
+        assert plan.cursor is not None
+        await _count_for_stopped_sinks(database, feed, Cursor(plan, plan.cursor))
+        await feed.rest(guarantee=None, warning=None, progress=None)
+
+
+async def _count_for_stopped_sinks(database: Database, feed: Feed, cursor: Cursor) -> None:
+    async with feed.store.writing() as connection:
+        everyone = await mirrors.of_jobs(connection, [feed.source.id])
+        healths = await read_health(connection, [mirror.sink_id for mirror in everyone])
+    stopped = {job_id for job_id, health in healths.items() if health.state not in ("starting", "ok")}
+    for mirror in everyone:
+        if mirror.sink_id not in stopped:
+            continue
+        reached = mirror.position.reader
+        _, top = reached["top"] if reached and reached["origin"] == cursor.origin else START
+        async with database.reading(BULK) as connection:
+            waiting = await cursor.rows_above(connection, top)
+        async with feed.store.writing() as connection:
+            await mirrors.expect(connection, mirror, waiting)
