@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spikeline.analysis.detection import Counts, find_rises, with_edges
+from spikeline.analysis.spikes.detection import Counts, find_rises, with_edges
 
 
 def series(seed, lift=1.0, traffic=2000):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from spikeline.analysis.series import Period
+from spikeline.analysis.spikes.series import Period
 from spikeline.postgres import Connection
 from spikeline.timeline.profile import ERRORS_SQL, TOTAL_SQL
 from spikeline.timeline.selection import Selection, union

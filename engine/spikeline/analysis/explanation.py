@@ -7,16 +7,16 @@ import anyio.to_thread
 
 from spikeline.analysis.attribution import Attribution
 from spikeline.analysis.census import Census
-from spikeline.analysis.changes import Change, announcements, changed_rows, feed_events
-from spikeline.analysis.entities import Entities, judge_entities
-from spikeline.analysis.episodes import Episode, expected_errors
+from spikeline.analysis.context.changes import Change, announcements, changed_rows, feed_events
+from spikeline.analysis.context.entities import Entities, judge_entities
+from spikeline.analysis.context.messages import new_messages
+from spikeline.analysis.context.rows import ROWS_SHOWN, common_traits, latest_rows, shown_row
+from spikeline.analysis.context.suspects import rank_changes
 from spikeline.analysis.investigation import Affected, Findings, Spike, Trait, rounded
-from spikeline.analysis.messages import new_messages
 from spikeline.analysis.roles import Source
-from spikeline.analysis.rows import ROWS_SHOWN, common_traits, latest_rows, shown_row
-from spikeline.analysis.series import Period
+from spikeline.analysis.spikes.episodes import Episode, expected_errors
+from spikeline.analysis.spikes.series import Period
 from spikeline.analysis.summary import chart_of, describe
-from spikeline.analysis.suspects import rank_changes
 from spikeline.postgres import Connection
 from spikeline.replies import that_fit
 from spikeline.timeline.events import Event

@@ -5,12 +5,12 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from spikeline.analysis.attribution import Attribution, attribute
-from spikeline.analysis.episodes import find_episode, fixed_episode, with_onset
 from spikeline.analysis.explanation import explain
 from spikeline.analysis.investigation import Findings, Investigation
-from spikeline.analysis.panel import Panel, earlier_days
 from spikeline.analysis.roles import Source, load_sources
-from spikeline.analysis.series import HISTORY_BUCKETS, Grid, Period, Series, pooled, survey
+from spikeline.analysis.spikes.episodes import find_episode, fixed_episode, with_onset
+from spikeline.analysis.spikes.panel import Panel, earlier_days
+from spikeline.analysis.spikes.series import HISTORY_BUCKETS, Grid, Period, Series, pooled, survey
 from spikeline.analysis.summary import chart_of, describe_calm
 from spikeline.errors import InvalidInput
 from spikeline.postgres import Connection

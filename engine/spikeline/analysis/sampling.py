@@ -14,8 +14,8 @@ import numpy as np
 
 from spikeline.analysis.causes import Column, Cube
 from spikeline.analysis.census import Census
-from spikeline.analysis.episodes import Episode
 from spikeline.analysis.roles import Source
+from spikeline.analysis.spikes.episodes import Episode
 from spikeline.analysis.symptoms import is_symptom
 from spikeline.postgres import Connection
 from spikeline.postgres.sql import timestamp

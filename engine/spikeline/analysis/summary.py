@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from spikeline.analysis.episodes import Episode
 from spikeline.analysis.investigation import Chart, Findings, RankedCause, clipped
-from spikeline.analysis.series import Period, Series
+from spikeline.analysis.spikes.episodes import Episode
+from spikeline.analysis.spikes.series import Period, Series
 from spikeline.timeline.selection import Selection
 from spikeline.times import format_instant
 

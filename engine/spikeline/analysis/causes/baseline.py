@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from spikeline.analysis.causes.cube import Floats, Ints
+from spikeline.analysis.arrays import Floats, Ints
 from spikeline.analysis.causes.odds import TINY, Tally, common_lift, expect
 
 JOINT_DIMENSIONS = 3

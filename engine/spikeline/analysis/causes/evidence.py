@@ -4,7 +4,8 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from spikeline.analysis.causes.cube import Cause, Mask
+from spikeline.analysis.arrays import Mask
+from spikeline.analysis.causes.cube import Cause
 from spikeline.analysis.causes.odds import common_lift, expect, one_of, sum_by
 from spikeline.analysis.causes.search import Finding
 from spikeline.analysis.causes.study import Study

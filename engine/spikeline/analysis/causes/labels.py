@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from spikeline.analysis.causes.cube import Column, Floats, Ints, Mask
+from spikeline.analysis.arrays import Floats, Ints, Mask
+from spikeline.analysis.causes.cube import Column
 from spikeline.analysis.causes.odds import Tally, one_of, sum_by
 
 LEAST_SHARE = 0.001

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spikeline.analysis.causes.cube import Floats, Ints, Mask
+from spikeline.analysis.arrays import Floats, Ints, Mask
 
 TINY = 1e-9
 

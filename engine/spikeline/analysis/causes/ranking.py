@@ -4,7 +4,8 @@ from itertools import chain
 
 import numpy as np
 
-from spikeline.analysis.causes.cube import Cause, Cube, Mask
+from spikeline.analysis.arrays import Mask
+from spikeline.analysis.causes.cube import Cause, Cube
 from spikeline.analysis.causes.evidence import Explanation
 from spikeline.analysis.causes.search import Finding, Search
 from spikeline.analysis.causes.study import Study

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spikeline.analysis.causes.cube import Floats, Ints, Mask
+from spikeline.analysis.arrays import Floats, Ints, Mask
 from spikeline.analysis.causes.odds import TINY, Tally, common_lift, expect, sum_by
 from spikeline.analysis.causes.study import Study
 

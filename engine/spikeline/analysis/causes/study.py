@@ -7,11 +7,12 @@ the sampling moved into the odds, so a sample carries no more weight than it has
 
 import numpy as np
 
+from spikeline.analysis.arrays import Floats, Ints, Mask
 from spikeline.analysis.causes.baseline import usual_odds
-from spikeline.analysis.causes.cube import Cube, Floats, Ints, Mask
+from spikeline.analysis.causes.cube import Cube
 from spikeline.analysis.causes.labels import Labels
 from spikeline.analysis.causes.odds import sum_by
-from spikeline.analysis.causes.symptoms import Symptoms
+from spikeline.analysis.causes.outcomes import Outcomes
 from spikeline.analysis.causes.windows import choose_buckets
 
 
@@ -34,8 +35,8 @@ class Study:
         self.cases: Floats = errors[rows] * in_hot
         self.size: Floats = size[rows] * (in_hot | before)
 
-        symptoms = Symptoms(cube, self.now, self.before, self.timed)
-        verdicts = [symptoms.judge(column, i < declared) for i, column in enumerate(cube.columns)]
+        outcomes = Outcomes(cube, self.now, self.before, self.timed)
+        verdicts = [outcomes.judge(column, i < declared) for i, column in enumerate(cube.columns)]
         self.labels = Labels(cube.columns, [verdict.banned for verdict in verdicts], rows, self.cases)
 
         self.odds: Floats = np.full(len(rows), len(hot) / max(len(calm), 1))

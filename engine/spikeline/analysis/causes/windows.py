@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from spikeline.analysis.causes.cube import Cube, Floats, Ints, Mask
+from spikeline.analysis.arrays import Floats, Ints, Mask
+from spikeline.analysis.causes.cube import Cube
 from spikeline.analysis.causes.odds import sum_by
 
 OVER_QUARTILE = 1.25

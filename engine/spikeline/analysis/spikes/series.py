@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from spikeline.analysis.causes.cube import Floats
-from spikeline.analysis.detection import Counts
+from spikeline.analysis.arrays import Floats
+from spikeline.analysis.spikes.detection import Counts
 from spikeline.postgres import Connection
 from spikeline.timeline.groups import MINUTE, count_groups
 from spikeline.timeline.selection import Selection

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from spikeline.analysis.causes.cube import Floats
-from spikeline.analysis.detection import SHAPE_EVIDENCE, Counts, Rise, gain, judge
+from spikeline.analysis.arrays import Floats
+from spikeline.analysis.spikes.detection import SHAPE_EVIDENCE, Counts, Rise, gain, judge
 
 DAYS_IN_WEEK = 7
 # The daily shape is smoothed over enough buckets to hold this many errors.

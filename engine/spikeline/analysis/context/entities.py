@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from spikeline.analysis.census import Census, Sums, added
-from spikeline.analysis.detection import gain
-from spikeline.analysis.panel import Panel, View
+from spikeline.analysis.spikes.detection import gain
+from spikeline.analysis.spikes.panel import Panel, View
 
 EVIDENCE = 2.5
 """The log odds that an entity needs, on top of the cost of there being many."""

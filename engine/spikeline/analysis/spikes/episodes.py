@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 import anyio.to_thread
 import numpy as np
 
-from spikeline.analysis.causes.cube import Ints
-from spikeline.analysis.detection import (
+from spikeline.analysis.arrays import Ints
+from spikeline.analysis.spikes.detection import (
     FEWEST_EXCESS_ERRORS,
     FLANK_BUCKETS,
     Counts,
@@ -16,9 +16,9 @@ from spikeline.analysis.detection import (
     evidence_needed,
     judge,
 )
-from spikeline.analysis.panel import Panel, View
-from spikeline.analysis.pockets import MOST_ERRORS_FOR_LABELS, errors_to_read, find_pocket
-from spikeline.analysis.series import DAY, Grid, Period, pooled, series_by_source
+from spikeline.analysis.spikes.panel import Panel, View
+from spikeline.analysis.spikes.pockets import MOST_ERRORS_FOR_LABELS, errors_to_read, find_pocket
+from spikeline.analysis.spikes.series import DAY, Grid, Period, pooled, series_by_source
 from spikeline.postgres import Connection
 from spikeline.timeline.groups import MINUTE
 

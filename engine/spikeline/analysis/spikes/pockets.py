@@ -10,11 +10,11 @@ import anyio.to_thread
 import asyncpg
 import numpy as np
 
+from spikeline.analysis.arrays import Floats, Ints
 from spikeline.analysis.causes import Column
-from spikeline.analysis.causes.cube import Floats, Ints
-from spikeline.analysis.detection import FEWEST_EXCESS_ERRORS, Counts, Rise, best_runs, contrast, judge
-from spikeline.analysis.panel import View, earlier_days
-from spikeline.analysis.series import Grid, Period, pooled, series_by_source
+from spikeline.analysis.spikes.detection import FEWEST_EXCESS_ERRORS, Counts, Rise, best_runs, contrast, judge
+from spikeline.analysis.spikes.panel import View, earlier_days
+from spikeline.analysis.spikes.series import Grid, Period, pooled, series_by_source
 from spikeline.analysis.symptoms import is_symptom
 from spikeline.postgres import Connection
 from spikeline.timeline.groups import bucket_sql

@@ -8,11 +8,11 @@ import anyio.to_thread
 import asyncpg
 
 from spikeline.analysis.census import Census
-from spikeline.analysis.detection import contrast
-from spikeline.analysis.episodes import Episode
 from spikeline.analysis.investigation import NewPattern, clipped
 from spikeline.analysis.patterns import collapse_sql, mine_patterns
-from spikeline.analysis.series import Period
+from spikeline.analysis.spikes.detection import contrast
+from spikeline.analysis.spikes.episodes import Episode
+from spikeline.analysis.spikes.series import Period
 from spikeline.postgres import Connection
 from spikeline.postgres.sql import timestamp
 from spikeline.severity import SEVERITY_NAMES, Severity

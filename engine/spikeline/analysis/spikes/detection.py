@@ -6,7 +6,7 @@ from math import log, log1p, sqrt
 import numpy as np
 from numpy.typing import ArrayLike
 
-from spikeline.analysis.causes.cube import Floats, Ints, Mask
+from spikeline.analysis.arrays import Floats, Ints, Mask
 
 # The log odds that a rise needs, on top of the cost of having looked in many places.
 EVIDENCE = 6.0

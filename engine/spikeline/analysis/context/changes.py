@@ -11,7 +11,7 @@ import anyio.to_thread
 import asyncpg
 
 from spikeline.analysis.roles import Source
-from spikeline.analysis.series import Period
+from spikeline.analysis.spikes.series import Period
 from spikeline.labels import field_sql
 from spikeline.postgres import Connection
 from spikeline.postgres.sql import timestamp

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spikeline.analysis.causes.cube import Column, Cube, Mask
+from spikeline.analysis.arrays import Mask
+from spikeline.analysis.causes.cube import Column, Cube
 from spikeline.analysis.causes.odds import sum_by
 
 NEARLY_ALL = 0.95
@@ -17,7 +18,7 @@ class Verdict(NamedTuple):
     """The values that may not be named as a cause."""
 
 
-class Symptoms:
+class Outcomes:
     def __init__(self, cube: Cube, now: Mask, before: Mask, timed: Mask) -> None:
         self._errors = cube.errors * (now | before) * ~timed
         self._healthy = np.maximum(cube.total - cube.errors, 0)

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from math import log, sqrt
 
-from spikeline.analysis.changes import Change
-from spikeline.analysis.entities import Entities
+from spikeline.analysis.context.changes import Change
+from spikeline.analysis.context.entities import Entities
+from spikeline.analysis.context.rows import shown_row
 from spikeline.analysis.investigation import clipped
-from spikeline.analysis.rows import shown_row
 from spikeline.severity import SEVERITY_NAMES
 from spikeline.timeline.events import Event
 from spikeline.timeline.fields import flatten

@@ -7,10 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from spikeline.analysis import seasons
-from spikeline.analysis.detection import Counts, Rise, evidence_needed, find_rises, with_edges
 from spikeline.analysis.roles import Source
-from spikeline.analysis.series import DAY, Grid, Series, pooled, series_by_source
+from spikeline.analysis.spikes import seasons
+from spikeline.analysis.spikes.detection import Counts, Rise, evidence_needed, find_rises, with_edges
+from spikeline.analysis.spikes.series import DAY, Grid, Series, pooled, series_by_source
 from spikeline.postgres import Connection
 from spikeline.timeline.selection import Selection
 

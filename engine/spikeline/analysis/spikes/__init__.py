@@ -1,0 +1,1 @@
+"""Whether errors rose, and from when to when."""
