@@ -102,7 +102,8 @@ def app_url(source_postgres):
     yield url
     # A slot holds the whole server's WAL.
     name = url.rpartition("/")[2]
-    sessions = f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = '{name}' AND state <> 'idle'"
+    busy = f"pg_stat_activity WHERE datname = '{name}' AND state <> 'idle'"
+    sessions = f"SELECT pg_terminate_backend(pid, 5000) FROM {busy}"
     source_postgres.psql(source_postgres.url(), f"{sessions}; DROP DATABASE {name} (FORCE)")
 
 
