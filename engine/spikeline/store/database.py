@@ -2,11 +2,9 @@
 
 import logging
 import secrets
-import shutil
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
-from pathlib import Path
 
 import anyio
 import asyncpg
@@ -18,6 +16,7 @@ from spikeline.postgres.abandoned import Abandoned
 from spikeline.postgres.pool import Pool
 from spikeline.secrets import explain
 from spikeline.settings import Settings
+from spikeline.store.disk import NO_ROOM, Disk, LocalDisk
 from spikeline.store.heads import Heads
 from spikeline.store.schema import migrate
 from spikeline.tasks import Signal
@@ -28,7 +27,9 @@ logger = logging.getLogger(__name__)
 QUERY_SECONDS = 30
 WRITE_SECONDS = 60
 CONTROL_SECONDS = 20
-SPARE_DISK_BYTES = 1 << 30
+ROOM_RETRY_SECONDS = 5
+
+_ASK_FOR_LESS = "Shorten the time range, or name a key or fewer sources."
 
 
 class StoreUnavailable(Unavailable):
@@ -45,8 +46,8 @@ class Store:
         self.edited = Signal()
         self.activity: str | None = "Opening the store"
         """What a caller is waiting for, until the store is open."""
+        self.disk = Disk()
         self._settings = settings
-        self._data_directory: Path | None = None
         self._connect: Callable[[], Awaitable[Connection]] | None = None
         self._failure: Exception | None = None
         self._tried = anyio.Event()
@@ -64,7 +65,7 @@ class Store:
             try:
                 async with AsyncExitStack() as stack:
                     await self._open(stack)
-                    await anyio.sleep_forever()
+                    await self.disk.watch(self.writing)
             except Exception as error:
                 if self._failure is None:
                     logger.warning("The store cannot be opened: %s", explain(error))
@@ -98,23 +99,22 @@ class Store:
         async with self._lend(self._reading, QUERY_SECONDS + 10) as connection:
             try:
                 async with connection.transaction(isolation="repeatable_read", readonly=True):
+                    if (room := self.disk.temporary_bytes()) is not None:
+                        await connection.execute(f"SET LOCAL temp_file_limit = {min(room >> 10, 2**31 - 1)}")
                     yield connection
             except asyncpg.QueryCanceledError:
                 raise InvalidInput(
-                    f"The query was cancelled after {QUERY_SECONDS} s. "
-                    "Shorten the time range, or name a key or fewer sources."
+                    f"The query was cancelled after {QUERY_SECONDS} s. {_ASK_FOR_LESS}"
+                ) from None
+            except (asyncpg.ConfigurationLimitExceededError, asyncpg.DiskFullError):
+                raise InvalidInput(
+                    f"The query needs more disk than the store has free. {_ASK_FOR_LESS}"
                 ) from None
 
-    def require_room(self) -> None:
-        """Stops ingest while the private store can still write its log, answer and delete."""
-        if self._data_directory:
-            disk = shutil.disk_usage(self._data_directory)
-            if disk.free < min(SPARE_DISK_BYTES, disk.total // 5):
-                raise Unavailable(
-                    "The store's disk is nearly full, so ingest is paused. It resumes when there is room: "
-                    "free some space, set a retention, or delete a source with purge.",
-                    retry_after=5,
-                )
+    def require_room(self, size: int = 0) -> None:
+        """Call it before adding rows of this many bytes. Each is written to the log as well."""
+        if not self.disk.has_room(2 * size):
+            raise StoreUnavailable(NO_ROOM, ROOM_RETRY_SECONDS)
 
     @asynccontextmanager
     async def _lend(self, pool: Pool, timeout: float) -> AsyncIterator[Connection]:
@@ -122,6 +122,9 @@ class Store:
         try:
             async with pool.connection(timeout) as connection:
                 yield connection
+        except asyncpg.DiskFullError as error:
+            self.disk.note_failed_write()
+            raise StoreUnavailable(NO_ROOM, ROOM_RETRY_SECONDS) from error
         except DATABASE_FAULTS as error:
             if is_retryable(error):
                 raise StoreUnavailable(f"The store is unavailable: {explain(error)}") from error
@@ -135,7 +138,8 @@ class Store:
             await self._start_private(stack)
         for pool in (self._heartbeat, self._control, self._writing, self._reading, self._upkeep):
             stack.callback(pool.close)
-        async with self._upkeep.connection(timeout=600) as connection:
+        # Moving a large store's events to Citus takes as long as it takes.
+        async with self._upkeep.connection(timeout=None) as connection:
             await migrate(connection)
         self._failure = self.activity = None
         self._tried.set()
@@ -157,7 +161,7 @@ class Store:
                 await cluster.ensure_running()
                 return await connect_once()
 
-        self._connect, self._data_directory = connect_or_restart, cluster.data_directory
+        self._connect, self.disk = connect_or_restart, LocalDisk(cluster.data_directory.parent)
 
     def _set_activity(self, activity: str) -> None:
         self.activity = activity
