@@ -48,6 +48,7 @@ class Checker:
 
     async def check(self):
         await self._polled_versions("orders")
+        await self._mirrored_rows("mirror", "orders")
         await self._keyless_rows("clicks")
         await self._replicated_changes("stock")
         await self._pushed_items("payments")
@@ -61,6 +62,14 @@ class Checker:
         self.findings += compare(f"timeline {name}", events, latest, ever)
         await self._equal_tables(name, "id, version, amount, updated_at")
         await self._counters(name, len(events))
+
+    async def _mirrored_rows(self, name, table):
+        query = "SELECT id, version, amount, updated_at FROM {}"
+        copied, rows = (
+            await _rows(self._sink, query.format(name)),
+            await _rows(self._source, query.format(table)),
+        )
+        self.findings += compare(f"sink {name}", copied, rows)
 
     async def _keyless_rows(self, name):
         payloads = [event["payload"] for event in await self._timeline(name)]

@@ -119,4 +119,4 @@ PASSING = [
     *on_each_database(lose_commit_reply, 20, 3, 16),
 ]
 # Only a time-out ends a black hole, so each can cost a job a minute.
-EVERY_KIND = [*PASSING, *on_each_database(black_hole, 0.7, 0.7, 1.2)]
+EVERY_KIND = [*PASSING, *on_each_database(black_hole, 0.5, 0.5, 1.2)]

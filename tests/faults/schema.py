@@ -34,6 +34,7 @@ TABLE_SOURCES = {
     "orders": {"table": "orders", "cursor_column": "updated_at"},
     "clicks": {"table": "clicks", "cursor_column": "at"},
     "stock": {"table": "stock", "mode": "replication"},
+    "mirror": {"table": "orders", "cursor_column": "updated_at", "timeline": False},
 }
 WEBHOOKS = {"payments": {"id_field": "id"}, "beacons": {}}
 # Each source feeds one sink, and that one table, of the same name.

@@ -17,16 +17,17 @@ from tests.support.proxy import Proxy
 @dataclass
 class Database:
     postgres: Postgres
+    url: str
     proxy: Proxy
 
     @property
     def proxied_url(self):
-        return self.proxy.url(self.postgres.url()) + "?sslmode=disable"
+        return self.proxy.url(self.url) + "?sslmode=disable"
 
     @asynccontextmanager
     async def connection(self):
         """Straight to the server, as the user's own application would connect."""
-        connection = await asyncpg.connect(self.postgres.url(), ssl=False, timeout=10, command_timeout=60)
+        connection = await asyncpg.connect(self.url, ssl=False, timeout=10, command_timeout=60)
         try:
             yield connection
         finally:
@@ -43,13 +44,14 @@ class Stage:
 
 
 @asynccontextmanager
-async def open_stage(folder, processes, program):
-    """Yields once every source and sink is declared and well."""
+async def open_stage(folder, processes, program, shared=None):
+    """Yields once every source and sink is declared and well. If none is to crash, one Postgres can be `shared`."""
     async with AsyncExitStack() as stack:
         databases = {}
         for name in ("store", "source", "sink"):
-            postgres = stack.enter_context(Postgres())
-            databases[name] = Database(postgres, await stack.enter_async_context(Proxy(postgres.port)))
+            postgres = shared or stack.enter_context(Postgres())
+            proxy = await stack.enter_async_context(Proxy(postgres.port))
+            databases[name] = Database(postgres, postgres.create_database(), proxy)
         store, source, sink = databases.values()
         for database, tables in ((source, schema.SOURCE_TABLES), (sink, schema.SINK_TABLES)):
             async with database.connection() as connection:

@@ -8,18 +8,28 @@ from tests.faults.checker import Checker, compare
 from tests.faults.stage import open_stage, unwell
 from tests.faults.workload import Push
 from tests.support.agent import SPIKELINE, admin_http, eventually
+from tests.support.postgres import Postgres
 from tests.support.proxy import COPY
 
 SABOTAGED = [sys.executable, "-m", "tests.faults.sabotage"]
 HARM = {("timeline clicks", "doubled"), ("sink beacons", "doubled"), ("timeline payments", "lost")}
 
 
+@pytest.fixture(scope="module")
+def shared():
+    """Apart from the other tests' server, since replication slots stay behind."""
+    with Postgres() as server:
+        yield server
+
+
 @pytest.mark.parametrize(
     ("program", "harm"), [(SPIKELINE, set()), (SABOTAGED, HARM)], ids=["whole", "broken"]
 )
-async def test_the_same_three_faults_do_harm_only_where_a_guarantee_is_broken(tmp_path, program, harm):
+async def test_the_same_three_faults_do_harm_only_where_a_guarantee_is_broken(
+    tmp_path, shared, program, harm
+):
     async with (
-        open_stage(tmp_path, 1, program) as stage,
+        open_stage(tmp_path, 1, program, shared) as stage,
         stage.servers[0].agent() as agent,
         admin_http(stage.servers[0].url) as http,
         stage.databases["source"].connection() as source,
