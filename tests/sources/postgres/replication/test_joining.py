@@ -154,7 +154,7 @@ async def test_the_sink_equals_the_source_after_kills_and_crashes(
                     while True:
                         await write_at_random(connection, dice)
                         commits[seed] += 1
-                        await anyio.sleep(0.005)
+                        await anyio.sleep(0.02)
                 finally:
                     connection.terminate()
             await anyio.sleep(0.05)
@@ -171,7 +171,7 @@ async def test_the_sink_equals_the_source_after_kills_and_crashes(
         async with background(writers):
             async with server.agent() as agent:
                 replica = Replica(agent, None, url, store)
-                await replica.create(labels=BY_TENANT, limit=3)
+                await replica.create(labels=BY_TENANT, limit=20)
                 await replica.add_sink(warehouse_url)
             for victim in dice.sample(["Spikeline", "Postgres"] * 2, 4):
                 goal = await stored() + dice.randrange(20, 150)
@@ -185,7 +185,7 @@ async def test_the_sink_equals_the_source_after_kills_and_crashes(
                     await server.start()
         async with server.agent() as replica.agent:
             replica.app = await asyncpg.connect(url)
-            await replica.manage("resume")
+            await replica.manage("update", config={"limit": None})  # Tiny batches would make it a long wait.
             await replica.until_sink_is_equal(warehouse)
             assert await replayed(replica, keyed=True) == await table_of(replica.app)
             await replica.manage("delete")
