@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from spikeline_server.cli import catalog, console, demo, health, install, questions, secret, serve
+from spikeline_server.cli import backup, catalog, console, demo, health, install, questions, secret, serve
 
 app = typer.Typer(
     help="Tables, APIs and telemetry on one timeline, and why errors spiked.",
@@ -24,6 +24,8 @@ app.command()(questions.query)
 app.command()(questions.investigate)
 app.command()(catalog.apply)
 app.command()(catalog.export)
+app.command()(backup.backup)
+app.command()(backup.restore)
 app.command()(console.console)
 app.command()(health.doctor)
 

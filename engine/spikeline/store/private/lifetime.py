@@ -21,6 +21,7 @@ class PrivateStore:
         self.connect_arguments: dict[str, Any] = shared.connect_arguments
         """Keyword arguments for `asyncpg.connect`. They stay good when the server restarts."""
         self.data_directory = shared.data
+        self.programs = shared.cluster.programs
         self._shared = shared
         self._thread = thread
 

@@ -1,10 +1,12 @@
 """The private server's settings: bulk loading and analysis on a laptop, with every commit durable."""
 
+import shutil
 import sys
 
 from spikeline.store.private.cluster import Cluster, Settings
 
 SHARED_BUFFERS_MEGABYTES = (128, 512)
+WAL_MEGABYTES = (32, 2048)
 
 SETTINGS: Settings = {
     "fsync": True,
@@ -17,7 +19,6 @@ SETTINGS: Settings = {
     "wal_level": "minimal",
     "max_wal_senders": 0,
     "wal_buffers": "32MB",
-    "max_wal_size": "2GB",
     "checkpoint_timeout": "15min",
     # Analysis. Compiling a query takes longer than most of them run.
     "jit": False,
@@ -48,8 +49,14 @@ def settings_for(cluster: Cluster) -> Settings:
 
     least, most = SHARED_BUFFERS_MEGABYTES
     eighth_of_memory = psutil.virtual_memory().total // 8 // 2**20
+    # Postgres keeps this much log for reuse, even when all events are gone.
+    wal = max(
+        WAL_MEGABYTES[0], min(WAL_MEGABYTES[1], shutil.disk_usage(cluster.directory).total // 10 // 2**20)
+    )
     return {
         **SETTINGS,
+        "min_wal_size": f"{min(80, wal)}MB",
+        "max_wal_size": f"{wal}MB",
         **PLATFORM_SETTINGS.get(sys.platform, {}),
         "shared_buffers": f"{max(least, min(most, eighth_of_memory))}MB",
         "default_toast_compression": "lz4" if cluster.accepts("default_toast_compression", "lz4") else "pglz",

@@ -1,0 +1,54 @@
+"""Notices that the store was restored to a point before a sink's ledger.
+
+The log then gives out its numbers a second time, so a number alone would pass by events that were never delivered.
+"""
+
+from spikeline.postgres import Connection
+from spikeline.runtime.run import Halt, Run
+from spikeline.sinks.batch import Position
+
+# When the event numbered $2 of the source $1 was stored.
+STAMP_SQL = """(
+    SELECT extract(epoch FROM stored_at)::text FROM spikeline.batches
+    WHERE source_id = $1 AND last_seq >= $2 ORDER BY last_seq LIMIT 1
+)"""
+
+
+def stamp_name(source_id: int) -> str:
+    """The entry of a position that says when its last event from this source was stored."""
+    return f"{source_id} stored"
+
+
+async def require_same_log(connection: Connection, job_id: int, position: Position) -> None:
+    """Stops a sink that has delivered events which the store does not have."""
+    inputs = await connection.fetch(
+        """
+        SELECT source_id, name, greatest(seq, expired_seq) AS settled
+        FROM spikeline.follows JOIN spikeline.logs USING (source_id) JOIN spikeline.jobs ON id = source_id
+        WHERE job_id = $1
+        """,
+        job_id,
+    )
+    for source_id, name, settled in inputs:
+        seq, stamp = position.get(str(source_id), 0), position.get(stamp_name(source_id))
+        if (
+            stamp
+            and seq > settled
+            and await connection.fetchval(f"SELECT {STAMP_SQL}", source_id, seq) != stamp
+        ):
+            raise Halt(
+                f"The store was restored to an earlier point: this sink has delivered events of '{name}' that the "
+                "store does not have, so going on could skip or repeat rows. Delete the sink and create it again "
+                "to deliver the whole timeline. A table with no key must be emptied first, or it gets rows twice."
+            )
+
+
+async def pass_epoch(connection: Connection, run: Run, epoch: int) -> None:
+    """Lets the next run outrank a ledger that runs from after the backup have claimed.
+
+    A run that really was taken over no longer has the lease's epoch, and changes nothing.
+    """
+    await connection.execute(
+        "UPDATE spikeline.leases SET epoch = greatest(epoch, $3) WHERE job_id = $1 AND epoch = $2",
+        *(run.job.id, run.epoch, epoch),
+    )
