@@ -1,9 +1,9 @@
 """Labels: named values of an event, read from its payload."""
 
 import re
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import combinations
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
@@ -11,11 +11,19 @@ from spikeline.models import Options, Text
 from spikeline.postgres.sql import literal, text_array
 
 MAX_FIELD_DOTS = 11
+# Each search is linear, but there may be one for each character.
+MAX_SEARCHED_KEY_CHARACTERS = 2_000
 
 FieldName = Annotated[Text, Field(min_length=1, max_length=300)]
 """The name of a payload field. Dots reach nested values."""
 
 _GROUP_REFERENCE = re.compile(r"[$\\]([1-9])")
+_ESCAPE = re.compile(r"\\.", re.DOTALL)
+_ESCAPE_OR_SET = re.compile(r"\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^]\\])*\]", re.DOTALL)
+# Postgres spells word boundaries in its own way, and RE2 would take only ASCII for letters.
+_IN_POSTGRES = {r"\b": r"\y", r"\B": r"\Y", r"\z": r"\Z"}
+_IN_RE2 = {r"\w": r"[\pL\pN_]", r"\W": r"[^\pL\pN_]", r"\Z": r"\z"}
+_IN_RE2_SETS = {r"\w": r"\pL\pN_"}
 
 
 class Label(Options):
@@ -28,7 +36,7 @@ class Label(Options):
     primary: bool = False
     """Makes its value the event's key: the entity, such as a tenant, that joins all sources."""
     pattern: str | None = Field(None, max_length=500)
-    """A regular expression. Each match in the value is replaced."""
+    """A regular expression. Each match in the value is replaced. No lookaround or backreference."""
     replace: str = ""
     """What replaces a match. If it uses a group (`$1` or `\\1`), a value with no match has no label."""
     map: dict[Text, Text] = Field(default={}, max_length=1000)
@@ -38,10 +46,9 @@ class Label(Options):
     def _check(self) -> Self:
         if self.field is not None and self.const is not None:
             raise ValueError("give a label either field or const, not both")
-        try:
-            re.sub(self.pattern or "", self._replacement, "")
-        except re.error as error:
-            raise ValueError(f"pattern and replace do not make a regular expression: {error.msg}") from None
+        groups = _compiled(self.pattern).groups if self.pattern else 0
+        if any(int(group) > groups for group in _GROUP_REFERENCE.findall(self.replace)):
+            raise ValueError("replace uses a group that pattern does not have")
         return self
 
     @property
@@ -50,7 +57,7 @@ class Label(Options):
 
     @cached_property
     def _replacement(self) -> str:
-        """In the spelling that Python and Postgres share, where only group references are special."""
+        """In Postgres's spelling, where only group references are special."""
         pieces = _GROUP_REFERENCE.split(self.replace)
         return "".join(
             f"\\{piece}" if i % 2 else piece.replace("\\", "\\\\") for i, piece in enumerate(pieces)
@@ -65,7 +72,8 @@ class Label(Options):
         if self.const is not None or field_text is None:
             return self.const
         if self.pattern:
-            field_text, matches = re.subn(self.pattern, self._replacement, field_text)
+            searched = field_text[:MAX_SEARCHED_KEY_CHARACTERS] if self.primary else field_text
+            field_text, matches = _replaced(self.pattern, self.replace, searched)
             if self._extracts and not matches:
                 return None
         return self.map.get(field_text, field_text)
@@ -76,13 +84,50 @@ class Label(Options):
             return f"{literal(self.const)}::text"
         value = field_text
         if self.pattern:
-            value = f"regexp_replace({value}, {literal(self.pattern)}, {literal(self._replacement)}, 'g')"
+            pattern = literal(_ESCAPE.sub(lambda found: _IN_POSTGRES.get(found[0], found[0]), self.pattern))
+            if self.primary:
+                field_text = f"left({field_text}, {MAX_SEARCHED_KEY_CHARACTERS})"
+            value = f"regexp_replace({field_text}, {pattern}, {literal(self._replacement)}, 'g')"
             if self._extracts:
-                value = f"CASE WHEN {field_text} ~ {literal(self.pattern)} THEN {value} END"
+                value = f"CASE WHEN {field_text} ~ {pattern} THEN {value} END"
         if self.map:
             found = f"array_position({text_array(self.map)}, {value})"
             value = f"coalesce(({text_array(self.map.values())})[{found}], {value})"
         return value
+
+
+@lru_cache(maxsize=256)
+def _compiled(pattern: str) -> Any:
+    """With RE2, since Python's own engine can take years over a short text, and holds the whole process."""
+    import re2  # type: ignore[import-untyped]
+
+    def respelt(found: re.Match[str]) -> str:
+        spellings = _IN_RE2_SETS if found[0].startswith("[") else _IN_RE2
+        return _ESCAPE.sub(lambda escape: spellings.get(escape[0], escape[0]), found[0])
+
+    options = re2.Options()
+    options.dot_nl, options.log_errors = True, False
+    try:
+        return re2.compile(_ESCAPE_OR_SET.sub(respelt, pattern), options)
+    except re2.error as error:
+        reason = error.args[0].decode().partition(":")[0]
+        raise ValueError(
+            f"pattern is not a regular expression without lookaround and backreferences ({reason})"
+        ) from None
+
+
+@lru_cache(maxsize=4096)
+def _replaced(pattern: str, replace: str, text: str) -> tuple[str, bool]:
+    """The text with each match replaced, and whether there was one."""
+    pieces = _GROUP_REFERENCE.split(replace)
+    # RE2's binding gives an empty match twice when it has to search for it.
+    matches = {match.span(): match for match in _compiled(pattern).finditer(text)}
+    result, position = [], 0
+    for (start, end), match in matches.items():
+        filled = [match[int(piece)] or "" if i % 2 else piece for i, piece in enumerate(pieces)]
+        result += [text[position:start], *filled]
+        position = end
+    return "".join([*result, text[position:]]), bool(matches)
 
 
 def field_paths(name: str) -> list[tuple[str, ...]]:
