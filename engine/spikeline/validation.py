@@ -9,10 +9,14 @@ from pydantic import AliasChoices, BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from spikeline.errors import InvalidInput, TooLarge, suggest
+from spikeline.secrets.options import marker_of
+from spikeline.secrets.redaction import holds_secret
 
 MAX_NESTING = 64
 MAX_FAULTS_SHOWN = 8
 
+# A config is checked against its own model later, a request's keys are moved to the vault, and the rest is data.
+_MAY_HOLD_SECRETS = {"config", "catalog", "url", "headers", "body", "sample", "value", "key", "contains"}
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _PLAIN_WORDS = re.compile(r"[a-z]{1,16}([_.-][a-z]{1,16}){0,4}")
 
@@ -32,11 +36,20 @@ def validate(model: type[Model], values: Any, *, under: Place = ()) -> Model:
     """`under` is where the values lie in the request, such as `("config",)`."""
     _check_storable(values, depth=0)
     try:
-        return model.model_validate(values)
+        checked = model.model_validate(values)
     except ValidationError as error:
         # Unknown names come first: a typo is the usual reason that another option is missing.
         details = sorted(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
         faults = {_describe(model, detail, under): (*under, *detail["loc"]) for detail in details[:100]}
+    else:
+        faults = {
+            f"{_spelt(place)} holds a credential, but is not a secret option, so it would be shown and stored. "
+            "Move it to the option that is meant for it.": place
+            for place, text in _open_texts(checked, under)
+            if holds_secret(text)
+        }
+        if not faults:
+            return checked
     # Raised out here, so that the rejected values are not kept as its context.
     raise InvalidOptions([(place, message) for message, place in faults.items()])
 
@@ -53,6 +66,29 @@ def _check_storable(value: Any, depth: int) -> None:
             _check_storable(item, depth + 1)
 
 
+def _open_texts(value: Any, place: Place) -> Iterator[tuple[Place, str]]:
+    """The text of each option that is stored or quoted as it is."""
+    if isinstance(value, BaseModel):
+        for name, field in type(value).model_fields.items():
+            if name in value.model_fields_set and name not in _MAY_HOLD_SECRETS and marker_of(field) is None:
+                yield from _open_texts(getattr(value, name), (*place, name))
+    elif isinstance(value, dict):
+        # A filter's values are compared with events, and may be anything that those hold.
+        yield from _open_texts([*value, *(() if place[-1] == "where" else value.values())], place)
+    elif isinstance(value, list):
+        # A list may have been made by splitting one text at its commas.
+        yield place, ",".join(item for item in value if isinstance(item, str))
+        for index, item in enumerate(value):
+            if isinstance(item, BaseModel):
+                yield from _open_texts(item, (*place, index))
+    elif isinstance(value, str):
+        yield place, value
+
+
+def _spelt(place: Place) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
+
+
 def _describe(model: type[BaseModel], detail: ErrorDetails, under: Place) -> str:
     # Only list indexes and the models' own names are shown: a dictionary's key is the user's text.
     shown = list(under)
@@ -63,7 +99,7 @@ def _describe(model: type[BaseModel], detail: ErrorDetails, under: Place) -> str
         elif part in options:
             shown.append(part)
             options = _options(options[part])
-    place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in shown).lstrip(".")
+    place = _spelt(tuple(shown))
     if detail["type"] == "extra_forbidden":
         name = str(detail["loc"][-1])
         harmless = _PLAIN_WORDS.fullmatch(name) or difflib.get_close_matches(name[:200], options, cutoff=0.7)

@@ -21,6 +21,7 @@ MAX_EXPLANATION_CHARACTERS = 2_000
 
 _SHORTEST = 4  # Anything shorter turns up in every text.
 _DISTINCTIVE = 8  # From this length on, a value is masked inside longer words too.
+_UNMISTAKABLE = 20
 
 # Masking these everywhere would garble messages, and the gaps would spell out the password.
 # They are masked where they stand as a password.
@@ -36,6 +37,12 @@ _SHAPES = (
     re.compile(r"((?:password|passwd|pwd) ?= ?)(?:'(?:[^'\\]|\\.){0,4096}'|\S+)", re.IGNORECASE),
     re.compile(r"([?&](?:api_?key|access_token|token|secret)=)[^\s&'\"]+", re.IGNORECASE),
     re.compile(r"(\bBearer )[\w.~+/=-]{16,}"),
+)
+
+_SURE_SHAPES = (
+    re.compile(r"\w://[\w.%@-]{0,256}:(?!\d+/)[^\n]{1,4096}@[\w\[]"),
+    re.compile(r"(?:postgres(?:ql)?://|\b(?:host|user|dbname) ?=)[^\n]{0,1024}\bpassword ?="),
+    re.compile(r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY"),
 )
 
 # Every spelling of every secret seen, the most recent last, with its bytes if an API might echo it.
@@ -62,6 +69,15 @@ def redact(text: str) -> str:
     for shape in _SHAPES:
         text = shape.sub(rf"\1{MASK}", text)
     return text
+
+
+def holds_secret(text: str) -> bool:
+    """Whether it has an address with a password, a private key, or a known secret too long to be chance."""
+    if any(shape.search(text) for shape in _SURE_SHAPES):
+        return True
+    return len(text) >= _UNMISTAKABLE and any(
+        len(form) >= _UNMISTAKABLE and form in text for form in _known.copy()
+    )
 
 
 def redact_bytes(data: bytes) -> bytes:
