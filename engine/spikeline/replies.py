@@ -15,6 +15,8 @@ MAX_REPLY_CHARACTERS = 40_000
 # What a reply's list may take, leaving room for its notes and cursor.
 LIST_CHARACTERS = 37_000
 _LARGEST_EXACT_INTEGER = 2**53
+# No reply model has more.
+_MOST_FIELDS = 50
 
 Item = TypeVar("Item")
 
@@ -32,6 +34,41 @@ def that_fit(items: Sequence[Item], characters: int = LIST_CHARACTERS) -> list[I
         if characters < 0:
             return list(items[: max(index, 1)])
     return list(items)
+
+
+def shortened(value: Any, longest: int) -> Any:
+    """JSON in which no string is longer than this, and lists and objects are cut in proportion."""
+    if isinstance(value, str):
+        return value if len(value) <= longest else value[:longest] + "…"
+    if isinstance(value, list):
+        return [shortened(item, longest) for item in value[: longest // 8 + 1]]
+    if isinstance(value, dict):
+        return {name[:300]: shortened(item, longest) for name, item in list(value.items())[:longest]}
+    return value
+
+
+def fitted(reply: dict[str, Any]) -> dict[str, Any]:
+    """The reply itself, unless paging could not make it fit, as with a huge config. Then its largest parts are cut."""
+    if size_of(reply) <= MAX_REPLY_CHARACTERS:
+        return reply
+    reply = reply | {"cut": "Long values are shortened to fit a reply. The REST API gives them whole."}
+    while size_of(reply) > MAX_REPLY_CHARACTERS:
+        reply = _halved(reply)
+    return reply
+
+
+def _halved(value: Any) -> Any:
+    """Cuts the largest part. An object with few entries keeps them all, since a schema may require them."""
+    if isinstance(value, str):
+        return value[: len(value) // 2] + "…"
+    if isinstance(value, list):
+        return value[: len(value) // 2] if len(value) > 1 else [_halved(item) for item in value]
+    if not isinstance(value, dict):
+        return _halved(str(value))
+    largest = max(value, key=lambda name: size_of(value[name]))
+    if len(value) > _MOST_FIELDS or size_of(value[largest]) < 100:
+        return dict(list(value.items())[: len(value) // 2])
+    return value | {largest: _halved(value[largest])}
 
 
 def page_of(

@@ -18,7 +18,7 @@ _UNIT_SPELLINGS = {
 _UNIT_SECONDS = {unit: seconds for seconds, units in _UNIT_SPELLINGS.items() for unit in units.split()}
 _PART = re.compile(r"(\d{1,12}(?:\.\d{1,9})?) ?([a-z]+) ?")
 _DURATION = re.compile(f"(?:{_PART.pattern}){{1,4}}")
-_RELATIVE = re.compile(r"(?:now ?- ?|-)?(.*?)(?: ago)?", re.DOTALL)
+_RELATIVE = re.compile(r"^(?:now ?- ?|-)| ago$")
 _LONGEST = timedelta(days=1000 * 365)
 
 
@@ -47,7 +47,7 @@ def parse_instant(text: str, reference: datetime) -> datetime:
         if re.match(r"\d{4}-", text):
             instant = datetime.fromisoformat(text.upper())
             return instant.astimezone(UTC) if instant.tzinfo else instant.replace(tzinfo=UTC)
-        return reference - parse_duration(_RELATIVE.sub(r"\1", text.lower(), count=1))
+        return reference - parse_duration(_RELATIVE.sub("", text.lower()))
     except (ValueError, OverflowError):
         raise ValueError(
             "give RFC 3339, such as 2027-01-31T09:00:00Z, or an age, such as 15m or 7d"

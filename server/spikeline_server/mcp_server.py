@@ -17,6 +17,7 @@ from mcp.server.mcpserver import Context
 from spikeline.engine import Engine
 from spikeline.errors import InvalidInput, MissingSecret, SpikelineError, Unavailable, suggest
 from spikeline.models import Reply
+from spikeline.replies import fitted
 from spikeline.secrets import explain
 from spikeline.sources.models import SourceReply
 from spikeline.tasks import background
@@ -64,7 +65,7 @@ class SpikelineServer(MCPServer[None]):
             tool = _tool_named(name)
             request = validate(tool.request, _with_structures_decoded(name, arguments))
             async with background(partial(self._report_progress, context)):
-                reply = (await self._call_in_time(tool, request)).as_json()
+                reply = fitted((await self._call_in_time(tool, request)).as_json())
         except MissingSecret as missing:
             async with background(partial(self._report_progress, context)):
                 answer = await ask_for_secret(self._engine, missing, context)

@@ -14,6 +14,7 @@ from spikeline.sinks.batch import Reader
 from spikeline.sinks.options import SinkOptions
 from spikeline.sinks.pipeline import Pipeline
 from spikeline.sinks.records import Records
+from spikeline.sinks.rewinding import pass_epoch
 from spikeline.sinks.setup import Setup
 from spikeline.sinks.target import Target
 from spikeline.sinks.writing import NeedsText, TableChanged, Writer
@@ -70,6 +71,10 @@ class Delivery:
             except NeedsText:
                 self._binary_works = False
                 continue
+            except ledger.Outranked as outranked:
+                async with self.store.control() as connection:
+                    await pass_epoch(connection, self.run, outranked.epoch)
+                raise
             except (Superseded, StoreUnavailable, ShortRead):
                 # These are not the target's faults, so they use up none of its attempts.
                 raise

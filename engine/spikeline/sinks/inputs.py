@@ -13,6 +13,7 @@ from spikeline.postgres.sql import literal, text_array
 from spikeline.sinks.batch import Batch, Original, Outlet, Position
 from spikeline.sinks.destination import Destination
 from spikeline.sinks.options import SinkOptions
+from spikeline.sinks.rewinding import STAMP_SQL, stamp_name
 from spikeline.sinks.shaping import CHUNK_EVENTS, Shaper, chunk_sql
 from spikeline.store import buffers
 from spikeline.store.database import Store
@@ -93,8 +94,9 @@ class Inputs:
             if due := [span for span in spans if span.full or span.age.total_seconds() >= timeout]:
                 span = max(due, key=lambda span: span.age)
                 stream, read[span.source_id] = streams[span.source_id], span.end
-                position = position | {str(span.source_id): span.end}
-                yield _Fetched(stream, span, await self._fetch(destination, stream, span), position)
+                chunks, stamp = await self._fetch(destination, stream, span)
+                position = position | {str(stream.id): span.end, stamp_name(stream.id): stamp}
+                yield _Fetched(stream, span, chunks, position)
                 continue
             yield None
             waits = (timeout - span.age.total_seconds() for span in spans)
@@ -120,7 +122,7 @@ class Inputs:
             return replace(span, end=skip.after, full=True)
         return replace(span, after=skip.end, end=skip.end, full=True)
 
-    async def _fetch(self, destination: Destination, stream: Stream, span: Span) -> list[bytes]:
+    async def _fetch(self, destination: Destination, stream: Stream, span: Span) -> tuple[list[bytes], str]:
         filled = {column.name for column in stream.profile.shape.columns if not destination.template}
         wanted = destination.types.keys() - filled
         own = json_object_sql(
@@ -128,10 +130,11 @@ class Inputs:
         )
         async with self.store.writing() as connection:
             # What arrives after a pause or an update has been answered is not for this run.
-            revision = await connection.fetchval(
-                "SELECT revision FROM spikeline.jobs WHERE id = $1", self.sink.id
+            sink = await connection.fetchrow(
+                f"SELECT revision, {STAMP_SQL} AS stamp FROM spikeline.jobs WHERE id = $3",
+                *(stream.id, span.end, self.sink.id),
             )
-            if revision != self.sink.revision:
+            if sink is None or sink["revision"] != self.sink.revision:
                 raise Superseded(self.sink)
             chunks = await connection.fetch(
                 f"""
@@ -140,7 +143,7 @@ class Inputs:
                 """
             )
         span.check(sum(count for count, _ in chunks))
-        return [chunk for _, chunk in chunks if chunk]
+        return [chunk for _, chunk in chunks if chunk], sink["stamp"]
 
     async def _batch(self, destination: Destination, fetched: _Fetched) -> Batch:
         stream, span, chunks, position = fetched

@@ -31,6 +31,14 @@ class Progress(msgspec.Struct, frozen=True):
     """Which database's ledger recorded the commit."""
 
 
+class Outranked(Superseded):
+    """A run with a higher epoch has claimed the ledger."""
+
+    def __init__(self, sink: Job, epoch: int) -> None:
+        super().__init__(sink)
+        self.epoch = epoch
+
+
 def name_in(schema: str) -> str:
     return identifier(schema, LEDGER_TABLE)
 
@@ -85,7 +93,9 @@ async def claim(connection: Connection, name: str, run: Run, known: Progress, le
         *(run.job.uid, run.job.name, run.epoch, known.commits, _encode(known), known.ledger == ledger_id),
     )
     if progress is None:
-        raise Superseded(run.job)
+        raise Outranked(
+            run.job, await connection.fetchval(f"SELECT epoch FROM {name} WHERE sink = $1", run.job.uid)
+        )
     return msgspec.json.decode(progress, type=Progress)
 
 

@@ -12,6 +12,7 @@ from spikeline.runtime.run import Run
 from spikeline.secrets import redact
 from spikeline.sinks.batch import Batch, Reader
 from spikeline.sinks.ledger import Progress
+from spikeline.sinks.rewinding import require_same_log
 from spikeline.sinks.writing import Faults
 from spikeline.store.database import Store
 from spikeline.store.log import Superseded
@@ -57,6 +58,7 @@ class Records:
         """Brings the store in line with what the target has committed."""
         job_id, commits = self.run.job.id, progress.commits
         async with fenced(self.store, self.run) as connection:
+            await require_same_log(connection, job_id, progress.position)
             await connection.execute(
                 "UPDATE spikeline.sinks SET set_up_for = $2 WHERE job_id = $1", job_id, set_up_for
             )
@@ -99,6 +101,7 @@ class Records:
         originals = await batch.originals(list(reasons)) if reasons and batch.replays is None else []
         async with fenced(self.store, self.run) as connection:
             if originals:
+                self.store.require_room()
                 # To repeat a truncate later would take newer rows with it, so it is superseded from the start.
                 letters = [
                     (
@@ -204,8 +207,7 @@ def _key_hashes(batch: Batch, keys: list[str]) -> list[int | None]:
     for stretch in batch.stretches:
         form = stretch.form
         if keys and set(keys) <= set(form.columns):
-            fields = stretch.fields()
-            parts = [fields[form.columns.index(key) :: form.width] for key in keys]
+            parts = [stretch.column(form.columns.index(key)) for key in keys]
             texts = parts[0] if len(parts) == 1 else map(b"\t".join, zip(*parts, strict=True))
             hashes += [digest >> 1 for digest in map(xxh3_64_intdigest, texts)]
         else:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import anyio
 import asyncpg
 
 from spikeline.errors import Conflict, InvalidInput, MissingSecret
@@ -31,6 +30,7 @@ from spikeline.sources.registry import connector_named
 from spikeline.sources.status import read_statuses
 from spikeline.store import jobs, log, segments
 from spikeline.store.database import Store
+from spikeline.store.disk import NO_ROOM
 from spikeline.store.jobs import Draft, Job
 from spikeline.timeline.events import cut_to, preview
 from spikeline.timeline.fields import fields_of
@@ -132,8 +132,10 @@ class Sources:
             for name in references(connector.config):
                 if not await self.vault.has(name):
                     raise MissingSecret(name)
-            run.report("ok")
-            await anyio.sleep_forever()
+            disk = self.store.disk
+            while True:
+                run.report("waiting" if disk.is_full else "ok", error=NO_ROOM if disk.is_full else None)
+                await disk.changed.next.wait()
 
     def connector_of(self, source: Job) -> Connector[Any]:
         kind = connector_named(source.spec["connector"])

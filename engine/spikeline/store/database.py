@@ -42,6 +42,7 @@ class Store:
     def __init__(self, settings: Settings) -> None:
         self.worker_id = f"spikeline {secrets.token_hex(6)}"
         """Also the application name of this process's connections, by which a takeover finds and ends them."""
+        self.runs_jobs = False
         self.heads = Heads()
         self.edited = Signal()
         self.activity: str | None = "Opening the store"
@@ -58,6 +59,7 @@ class Store:
         self._writing = Pool(partial(self._open_connection, WRITE_SECONDS), 8, abandoned)
         self._reading = Pool(partial(self._open_connection, QUERY_SECONDS), 4, abandoned)
         self._upkeep = Pool(partial(self._open_connection, 0), 1, abandoned)
+        self._pools = (self._heartbeat, self._control, self._writing, self._reading, self._upkeep)
 
     async def hold_open(self) -> None:
         """Opens the store, however many tries that takes, and closes it when cancelled."""
@@ -126,6 +128,10 @@ class Store:
             self.disk.note_failed_write()
             raise StoreUnavailable(NO_ROOM, ROOM_RETRY_SECONDS) from error
         except DATABASE_FAULTS as error:
+            if isinstance(error, TimeoutError):
+                # The heartbeat finds a silent network within seconds, and spares the others a minute each.
+                for other in self._pools:
+                    other.close()
             if is_retryable(error):
                 raise StoreUnavailable(f"The store is unavailable: {explain(error)}") from error
             raise
@@ -136,7 +142,7 @@ class Store:
             self._connect = partial(connect, address, application_name=self.worker_id, cache_statements=True)
         else:
             await self._start_private(stack)
-        for pool in (self._heartbeat, self._control, self._writing, self._reading, self._upkeep):
+        for pool in self._pools:
             stack.callback(pool.close)
         # Moving a large store's events to Citus takes as long as it takes.
         async with self._upkeep.connection(timeout=None) as connection:
@@ -168,7 +174,10 @@ class Store:
 
     async def _open_connection(self, statement_seconds: int) -> Connection:
         assert self._connect
-        connection = await self._connect()
+        try:
+            connection = await self._connect()
+        except Unavailable as error:
+            raise StoreUnavailable(str(error), error.retry_after) from None
         try:
             # The idle limit frees the locks of a frozen process that no worker is watching.
             await connection.execute(

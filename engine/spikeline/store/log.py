@@ -52,7 +52,8 @@ class Superseded(Unavailable):
 class Append:
     """One open transaction on a log, whose lock it holds."""
 
-    def __init__(self, connection: Connection, source: Job, last_seq: int) -> None:
+    def __init__(self, store: Store, connection: Connection, source: Job, last_seq: int) -> None:
+        self._store = store
         self.connection = connection
         self.source = source
         self.start_seq = last_seq
@@ -66,6 +67,7 @@ class Append:
     async def copy(self, columns: Sequence[str], rows: Rows) -> None:
         """Stores COPY bytes. The columns are among STORED_FIELDS, and obey the same rules."""
         if rows.count:
+            self._store.require_room(len(rows.data))
             await copy_in(self.connection, "spikeline", await self._table(), columns, rows)
             self.rows += rows.count
             self.bytes += len(rows.data)
@@ -74,7 +76,8 @@ class Append:
         """Stores the events that are not repeats, and returns them."""
         fresh = await self.without_repeats(events)
         if fresh:
-            width = len(STORED_FIELDS)
+            width, size = len(STORED_FIELDS), sum([len(event.payload) for event in fresh])
+            self._store.require_room(size)
             await self.connection.copy_records_to_table(
                 await self._table(),
                 schema_name="spikeline",
@@ -82,7 +85,7 @@ class Append:
                 records=[event[:width] for event in fresh],
             )
             self.rows += len(fresh)
-            self.bytes += sum([len(event.payload) for event in fresh])
+            self.bytes += size
         return fresh
 
     async def remember(self, name: str, data: bytes) -> None:
@@ -148,7 +151,7 @@ async def appending(store: Store, source: Job, epoch: int | None = None) -> Asyn
         if locked is None:
             raise Superseded(source)
         last_seq, bounded_sinks = locked
-        append = Append(connection, source, last_seq)
+        append = Append(store, connection, source, last_seq)
         yield append
         if bounded_sinks and append.rows:
             await buffers.admit(connection, bounded_sinks, source.id, last_seq, append.rows, append.bytes)

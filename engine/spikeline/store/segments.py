@@ -10,6 +10,11 @@ from spikeline.severity import Severity
 # A segment also grows with its log, so that their number rises only with the logarithm of its length.
 SMALLEST_FULL_SEGMENT = 4_000_000
 SEGMENTS_PER_RETENTION = 8
+SMALLEST_COMPACTED_BYTES = 4 << 20
+MOST_COMPACTED_BYTES = 32 << 20
+MOST_COMPACTED_EVENTS = 50_000
+# About what an event takes in the indexes, beside its key.
+INDEX_BYTES = 150
 # Warnings and errors are few, so an index of their own is small, and investigations read little else.
 TROUBLE_SQL = f"severity >= {Severity.WARNING:d} OR errors > 0"
 
@@ -78,6 +83,34 @@ async def add_indexes(connection: Connection, segment: int) -> None:
     await connection.execute(f"ANALYZE {table} (time, seq, segment, source_id, severity, key, type, errors)")
 
 
+async def size_of(connection: Connection, segment: int) -> int:
+    """Bytes on disk, on this node."""
+    size: int | None = await connection.fetchval(
+        "SELECT pg_total_relation_size(to_regclass($1))", f"spikeline.{table_of(segment)}"
+    )
+    return size or 0
+
+
+async def compact(connection: Connection, segment: int) -> None:
+    """Rewrites a segment in which retention has left only a few events, such as some that are dated ahead."""
+    table, size = f"spikeline.{table_of(segment)}", await size_of(connection, segment)
+    if size < SMALLEST_COMPACTED_BYTES:
+        return
+    events, needed = await connection.fetchrow(
+        f"""
+        SELECT count(*), coalesce(sum(pg_column_size(kept.*) + 2 * length(key) + {INDEX_BYTES}), 0)
+        FROM (SELECT * FROM {table} LIMIT {MOST_COMPACTED_EVENTS}) AS kept
+        """
+    ) or (0, 0)
+    if events == MOST_COMPACTED_EVENTS or needed > min(size // 4, MOST_COMPACTED_BYTES):
+        return
+    # Rewriting holds up this source's readers. So the slow part comes first, and beside them. It also shows
+    # whether an old snapshot still sees the deleted rows, which a rewrite would have to keep.
+    await connection.execute(f"VACUUM (SKIP_LOCKED, TRUNCATE false) {table}")
+    if not await connection.fetchval(f"SELECT pg_stat_get_dead_tuples('{table}'::regclass)"):
+        await connection.execute(f"VACUUM (FULL, SKIP_LOCKED) {table}")
+
+
 async def discard(connection: Connection, segment_ids: list[int]) -> None:
     """Hides segments from new queries. `drop_discarded` gives their space back."""
     await connection.execute("UPDATE spikeline.segments SET source_id = NULL WHERE id = ANY($1)", segment_ids)
@@ -95,7 +128,7 @@ async def drop_discarded(connection: Connection) -> None:
             async with connection.transaction():
                 await _execute_each(
                     connection,
-                    "LOCK ONLY spikeline.events NOWAIT",
+                    f"LOCK ONLY spikeline.events, {table} NOWAIT",
                     f"DROP TABLE {table}",
                     f"DELETE FROM spikeline.segments WHERE id = {row['id']}",
                 )

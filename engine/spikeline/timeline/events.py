@@ -9,7 +9,7 @@ import msgspec
 
 from spikeline.postgres import Connection
 from spikeline.postgres.sql import timestamp
-from spikeline.replies import decode_exactly, size_of
+from spikeline.replies import decode_exactly, shortened, size_of
 from spikeline.severity import SEVERITY_NAMES
 from spikeline.store.log import STORED_FIELDS, NewEvent
 from spikeline.timeline.profile import Stream
@@ -19,6 +19,7 @@ from spikeline.times import format_instant
 MAX_TEXT_CHARACTERS = 2_000
 MAX_DESCRIPTION_CHARACTERS = 240
 MAX_EVENT_CHARACTERS = 30_000
+MAX_FETCHED_BYTES = 1 << 20
 
 Event = dict[str, Any]
 """`{time, source, key, type, severity, text, labels}`, and where they apply `op`, `payload`, `previous`,
@@ -29,6 +30,10 @@ _SHOWN_TEXT = (
     f"spikeline.clip(spikeline.describe(payload), {MAX_DESCRIPTION_CHARACTERS}))"
 )
 _NEWEST_FIRST = "ORDER BY time DESC, seq DESC, source_id DESC"
+_HAS_ROOM = f"""coalesce(
+    sum(octet_length(payload::text) + coalesce(octet_length(previous::text), 0))
+    OVER ({_NEWEST_FIRST} ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), 0
+) < {MAX_FETCHED_BYTES}"""
 _STORED_COLUMNS = (
     "time, seq, source_id, key, type, severity, op, text, payload, previous, total, errors, mark"
 )
@@ -42,10 +47,12 @@ class Place(NamedTuple):
     source_id: int
 
 
-def shown_columns(streams: list[Stream], *, payload: bool) -> str:
-    """The select list that `as_event` reads."""
-    labels = " ".join(f"WHEN {stream.id} THEN {stream.labels_sql}" for stream in streams)
-    payloads = "payload, previous" if payload else "NULL::json AS payload, NULL::json AS previous"
+def shown_columns(streams: list[Stream], *, payload: str) -> str:
+    """The select list that `as_event` reads. `payload` is the condition on which that is given."""
+    labels = " ".join(
+        f"WHEN {stream.id} THEN {stream.clipped_labels_sql(MAX_TEXT_CHARACTERS)}" for stream in streams
+    )
+    payloads = ", ".join(f"CASE WHEN {payload} THEN {name} END AS {name}" for name in ("payload", "previous"))
     return (
         f"time, seq, source_id, key, type, severity, op, {_SHOWN_TEXT} AS text, "
         f"CASE source_id {labels} END AS labels, total, errors, mark, {payloads}"
@@ -79,24 +86,15 @@ def cut_to(event: Event, characters: int) -> Event:
     while size_of(event) > characters and longest > 1:
         longest //= 2
         parts = {name: event[name] for name in ("text", "labels", "payload", "previous") if name in event}
-        event = event | {name: _shortened(part, longest) for name, part in parts.items()}
+        event = event | {name: shortened(part, longest) for name, part in parts.items()}
         event["cut"] = "Long values are shortened to fit a reply. They are stored whole."
     return event
-
-
-def _shortened(value: Any, longest: int) -> Any:
-    if isinstance(value, str):
-        return value if len(value) <= longest else value[:longest] + "…"
-    if isinstance(value, list):
-        return [_shortened(item, longest) for item in value[: longest // 8 + 1]]
-    if isinstance(value, dict):
-        return {name[:300]: _shortened(item, longest) for name, item in list(value.items())[:longest]}
-    return value
 
 
 async def newest_events(
     connection: Connection, selection: Selection, limit: int, *, payload: bool, after: Place | None = None
 ) -> list[tuple[Place, Event]]:
+    """Payloads come with the leading events only, as far as MAX_FETCHED_BYTES reach."""
     if not selection.streams:
         return []
     older = []
@@ -108,7 +106,7 @@ async def newest_events(
     candidates = union(selection.scans(lambda _: _STORED_COLUMNS, *older, tail=top))
     shown = {stream.id: stream for stream in selection.streams}
     rows = await connection.fetch(
-        f"SELECT {shown_columns(selection.streams, payload=payload)} "
+        f"SELECT {shown_columns(selection.streams, payload=_HAS_ROOM if payload else 'false')} "
         f"FROM (SELECT * FROM ({candidates}) AS candidates {top}) AS events {_NEWEST_FIRST}"
     )
     return [(Place(*row[:3]), as_event(row, shown[row["source_id"]].name)) for row in rows]
@@ -120,7 +118,7 @@ async def preview(connection: Connection, stream: Stream, events: Sequence[NewEv
     arrays = ", ".join(f"${number}::{type}[]" for number, type in enumerate(types, 1))
     rows = await connection.fetch(
         f"""
-        SELECT {shown_columns([stream], payload=True)}
+        SELECT {shown_columns([stream], payload="true")}
         FROM unnest({arrays}) AS event({", ".join(STORED_FIELDS)}), (SELECT 0 AS seq, {stream.id} AS source_id) AS unset
         """,
         *([event[index] for event in events] for index in range(len(STORED_FIELDS))),

@@ -65,9 +65,10 @@ async def fields_of(
     rows = await connection.fetch(
         f"""
         SELECT payload FROM (
-            SELECT payload, sum(pg_column_size(payload)) OVER (ORDER BY seq DESC) - pg_column_size(payload) AS before
+            SELECT payload, sum(size) OVER (ORDER BY seq DESC) - size AS before
             FROM (
-                SELECT seq, payload FROM spikeline.events WHERE {within([stream])} ORDER BY seq DESC LIMIT {events:d}
+                SELECT seq, payload, octet_length(payload::text) AS size
+                FROM spikeline.events WHERE {within([stream])} ORDER BY seq DESC LIMIT {events:d}
             ) AS newest
         ) AS sized WHERE before < {SAMPLE_BYTES * events // SAMPLE_EVENTS}
         """

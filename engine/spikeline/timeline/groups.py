@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from spikeline.postgres import Connection
 from spikeline.postgres.sql import literal
+from spikeline.timeline.events import MAX_TEXT_CHARACTERS
 from spikeline.timeline.profile import ERRORS_SQL, TOTAL_SQL, Stream
 from spikeline.timeline.selection import Selection, all_of, union
 
@@ -51,9 +52,10 @@ async def count_groups(
         if stream.id in tallies:
             parts += grouping.of_tallied(replace(selection, streams=[stream]), tallies[stream.id])
     values = "".join(f", {name}" for name in grouping.value_columns)
+    clipped = "".join(f", spikeline.clip({name}, {MAX_TEXT_CHARACTERS})" for name in grouping.value_columns)
     rows = await connection.fetch(
         f"""
-        SELECT bucket{values}, {_COUNT_SUMS} FROM ({union(parts)}) AS parts GROUP BY bucket{values}
+        SELECT bucket{clipped}, {_COUNT_SUMS} FROM ({union(parts)}) AS parts GROUP BY bucket{values}
         HAVING sum(events) > 0
         ORDER BY bucket, events DESC{values} LIMIT {limit or "ALL"} OFFSET {offset:d}
         """

@@ -9,6 +9,7 @@ import asyncpg
 
 from spikeline.errors import TooLarge
 from spikeline.postgres import Connection
+from spikeline.timeline.events import MAX_TEXT_CHARACTERS
 from spikeline.timeline.groups import EVENT_SUMS, Group, bucket_sql
 from spikeline.timeline.profile import TEXT_SQL, Stream
 from spikeline.timeline.selection import Selection, union
@@ -41,7 +42,14 @@ async def count_patterns(
     def columns(stream: Stream) -> str:
         values = [collapse_sql(TEXT_SQL) if name == "pattern" else stream.value_sql(name) for name in by]
         time = bucket_sql(bucket) if bucket else "NULL::timestamptz"
-        return ", ".join([time, *values, f'min({TEXT_SQL} COLLATE "C") AS example', EVENT_SUMS])
+        return ", ".join(
+            [
+                time,
+                *values,
+                f'min(left({TEXT_SQL}, {MAX_TEXT_CHARACTERS}) COLLATE "C") AS example',
+                EVENT_SUMS,
+            ]
+        )
 
     positions = ", ".join(str(position) for position in range(1, len(by) + 2))
     scans = selection.scans(columns, tail=f"GROUP BY {positions}")

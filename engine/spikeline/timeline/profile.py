@@ -1,5 +1,6 @@
 """What readers need to know of a source, whatever its connector. It is stored as the job's facts."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -71,8 +72,13 @@ class Stream:
     @property
     def labels_sql(self) -> str:
         """An expression for the JSON object of an event's labels."""
-        values = ", ".join(self.labels.values())
-        return f"json_strip_nulls(json_object({text_array(self.labels)}, ARRAY[{values}]::text[]))"
+        return self._object_of(self.labels.values())
+
+    def clipped_labels_sql(self, longest: int) -> str:
+        return self._object_of(f"left({value}, {longest:d})" for value in self.labels.values())
+
+    def _object_of(self, values: Iterable[str]) -> str:
+        return f"json_strip_nulls(json_object({text_array(self.labels)}, ARRAY[{', '.join(values)}]::text[]))"
 
     @property
     def key_label(self) -> str | None:

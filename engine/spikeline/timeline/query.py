@@ -12,7 +12,7 @@ from spikeline.postgres import Connection
 from spikeline.replies import decode_cursor, encode_cursor, that_fit
 from spikeline.severity import Severity, SeverityName
 from spikeline.store.database import Store
-from spikeline.timeline.events import MAX_TEXT_CHARACTERS, Event, Place, newest_events
+from spikeline.timeline.events import Event, Place, newest_events
 from spikeline.timeline.groups import Group, count_groups
 from spikeline.timeline.hints import describe_emptiness, require_known_names
 from spikeline.timeline.patterns import asks_for_patterns, count_patterns
@@ -77,7 +77,7 @@ class _Page(msgspec.Struct, array_like=True):
     # Later pages keep the first one's clock, so that a relative range does not slide under them.
     asked_at: Annotated[datetime, msgspec.Meta(tz=True)]
     after: Place | None = None
-    offset: Annotated[int, msgspec.Meta(ge=0)] = 0
+    offset: Annotated[int, msgspec.Meta(ge=0, le=2**53)] = 0
 
 
 async def query_timeline(store: Store, query: Query) -> Answer:
@@ -102,7 +102,9 @@ async def _events(connection: Connection, selection: Selection, query: Query, pa
     found = await newest_events(
         connection, selection, limit + 1, payload=query.include_payload, after=page.after
     )
-    events = that_fit([event for _, event in found[:limit]])
+    events = that_fit(
+        [event for _, event in found[:limit] if "payload" in event or not query.include_payload]
+    )
     following = _Page(page.asked_at, after=found[len(events) - 1][0]) if len(found) > len(events) else None
     return Answer(events=events, next_cursor=following and encode_cursor(following))
 
@@ -124,9 +126,7 @@ async def _groups(connection: Connection, selection: Selection, query: Query, pa
 
 
 def _shown_group(names: list[str], group: Group) -> dict[str, Any]:
-    values = {
-        name: value and value[:MAX_TEXT_CHARACTERS] for name, value in zip(names, group.values, strict=True)
-    }
+    values = dict(zip(names, group.values, strict=True))
     if group.time:
         values["bucket"] = format_instant(group.time)
     total = {"total": group.total} if group.total != group.events else {}

@@ -13,7 +13,8 @@ from spikeline.timeline.tally import uncount
 SHORTEST_RESEND_GUARD = timedelta(days=3)
 
 
-async def expire(connection: Connection, stream: Stream, retention: timedelta) -> None:
+async def expire(connection: Connection, stream: Stream, retention: timedelta, *, has_room: bool) -> None:
+    """Deleting single rows first takes disk space, so without room only whole segments go."""
     cutoff = timestamp(await connection.fetchval("SELECT now() - $1::interval", retention))
     # Deleting rows is costly and gives no space back. It is for what a dropped segment will not soon take.
     overdue = f"{cutoff} - interval '{2 * retention.total_seconds() / segments.SEGMENTS_PER_RETENTION} s'"
@@ -21,14 +22,19 @@ async def expire(connection: Connection, stream: Stream, retention: timedelta) -
     for segment in stream.segments:
         async with connection.transaction():
             await _discard_if_expired(connection, stream.id, segment, releasable, cutoff)
-    if overdue_seq := await _releasable_seq(connection, stream.id, overdue):
-        kept = await connection.fetch("SELECT id FROM spikeline.segments WHERE source_id = $1", stream.id)
+    if has_room and (overdue_seq := await _releasable_seq(connection, stream.id, overdue)):
+        kept = await connection.fetch(
+            "SELECT id, first_seq FROM spikeline.segments WHERE source_id = $1", stream.id
+        )
         stream = replace(stream, segments=[row["id"] for row in kept])
         async with connection.transaction():
             removed = await uncount(connection, stream, f"seq <= {overdue_seq} AND time < {cutoff}")
             if removed:
                 await _record_removal(connection, stream.id, removed, overdue_seq)
         await _forget_bookkeeping(connection, stream.id, overdue_seq, retention)
+        for segment, first_seq in kept:
+            if first_seq <= overdue_seq:
+                await segments.compact(connection, segment)
 
 
 async def _releasable_seq(connection: Connection, source_id: int, cutoff: str) -> int:

@@ -18,6 +18,8 @@ from spikeline.timeline.profile import TEXT_SQL, Stream, within
 MAX_CONDITIONS = 20
 MAX_VALUES = 10_000
 
+_TRAILING_ZEROS = r"\.0+$|(?<=\.\d*[1-9])0+$"
+
 Scalar = str | bool | int | float | None
 Where = Annotated[
     dict[FieldName, Scalar | Annotated[list[Scalar], Field(max_length=MAX_VALUES)]],
@@ -113,10 +115,10 @@ def _one_of(expression: str, values: Sequence[Scalar]) -> str:
     if None in values:
         choices.append(f"{expression} IS NULL")
     # A number also matches other spellings of itself: 5.5 is stored as 5.50 in a numeric(5,2).
-    numbers = [re.escape(_shortest(value)) for value in values if type(value) in (int, float)]
+    numbers = [_shortest(value) for value in values if type(value) in (int, float)]
     if numbers and expression != "key":
-        spellings = "|".join(number + ("0*" if "." in number else r"(\.0+)?") for number in numbers)
-        choices = [*choices[1:], f"{expression} ~ {literal(f'^({spellings})$')}"] + (
+        trimmed = f"regexp_replace({expression}, {literal(_TRAILING_ZEROS)}, '')"
+        choices = [*choices[1:], f"{trimmed} = ANY({text_array(numbers)})"] + (
             choices[:1] if len(numbers) < len(texts) else []
         )
     return " OR ".join(choices)

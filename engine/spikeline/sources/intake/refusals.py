@@ -11,6 +11,7 @@ from spikeline.postgres import Connection
 from spikeline.runtime.health import State
 from spikeline.secrets import explain
 from spikeline.store.database import Store
+from spikeline.store.disk import NO_ROOM
 from spikeline.store.jobs import Job
 from spikeline.times import format_instant
 from spikeline.writer.grouping import GroupCommit
@@ -63,6 +64,8 @@ async def _write(store: Store, refusals: list[_Refusal]) -> list[None]:
 def _state_after(error: Exception) -> State | None:
     if isinstance(error, Unauthorized):
         return None  # Anybody can cause this one.
+    if str(error) == NO_ROOM:
+        return None  # The source's own state says so, and only for as long as it lasts.
     if isinstance(error, Unavailable):
         return "blocked" if isinstance(error, Backpressure) else "retrying"
     return "error"
