@@ -97,10 +97,12 @@ async def read_health(connection: Connection, job_ids: list[int]) -> dict[int, H
 
 async def first_report(store: Store, job: Job) -> None:
     """Gives a job that was just saved a moment to start, so that the reply can say how it is doing."""
+    # Until this process's first heartbeat, the store knows of no worker.
+    undecided = ("starting", "stopped") if store.runs_jobs else ("starting",)
     deadline = anyio.current_time() + FIRST_REPORT_SECONDS
     while anyio.current_time() < deadline:
         async with store.control() as connection:
             health = (await read_health(connection, [job.id])).get(job.id)
-        if health is None or health.state != "starting":
+        if health is None or health.state not in undecided:
             return
         await anyio.sleep(0.03)

@@ -48,6 +48,7 @@ class Supervisor:
         """For each other worker, the jobs whose secrets it lacks."""
 
     async def run(self) -> None:
+        self._store.runs_jobs = True
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._watch_for_secrets)
