@@ -50,8 +50,7 @@ async def attribute(connection: Connection, episode: Episode) -> Attribution:
         counted = await _count_errors(connection, episode.spike.of(episode.panel.selection), causes)
         causes = [replace(cause, errors=errors) for cause, errors in zip(causes, counted, strict=True)]
     if not sample.complete:
-        key_names = {stream.key_label or "key" for stream in episode.panel.selection.streams}
-        causes = [_with_exact_rate(cause, key_names, now) for cause in causes]
+        causes = [_with_exact_rate(cause, episode.panel.key_names, now) for cause in causes]
     return Attribution(
         episode, now, before, [_shown(cause) for cause in causes], not sample.complete, shift, onset
     )
@@ -59,14 +58,13 @@ async def attribute(connection: Connection, episode: Episode) -> Attribution:
 
 def _search(sample: Sample, episode: Episode) -> tuple[list[Cause], dict[str, str] | None, datetime | None]:
     cube = cube_of(sample, episode.panel.sources)
-    by_traffic = not any(pool.errors_only for pool in episode.panel.pools)
     causes, onset = rank_causes(cube, MOST_CAUSES), None
     if causes and sample.complete and sample.baseline.start < 0 == sample.baseline.stop:
         onset = episode.spike.since + sample.width * _onset_offset(cube, causes[0])
     proven = any(
         cause.strength > STRONG and cause.errors > LEAST_LIFT * cause.expected for cause in causes[:1]
     )
-    return causes, _shift(cube) if by_traffic and not proven else None, onset
+    return causes, _shift(cube) if episode.panel.shows_traffic and not proven else None, onset
 
 
 def _onset_offset(cube: Cube, cause: Cause) -> int:
@@ -81,7 +79,8 @@ def _onset_offset(cube: Cube, cause: Cause) -> int:
     errors, totals = (
         np.bincount(cube.bucket, part * inside, end)[:end] for part in (cube.errors, cube.total)
     )
-    counts = Counts(errors.astype(float), np.ones(end) if cause.rate is None else totals.astype(float))
+    timed = cause.rate is None
+    counts = Counts(errors.astype(float), np.ones(end) if timed else totals.astype(float), timed)
     rise = judge(counts, start, end)
     return with_edges(counts, rise).start - start if rise.errors > rise.expected > 0 else 0
 

@@ -7,8 +7,15 @@ import anyio.to_thread
 
 from spikeline.analysis.attribution import Attribution
 from spikeline.analysis.census import Census
-from spikeline.analysis.context.changes import Change, announcements, changed_rows, feed_events
+from spikeline.analysis.context.changes import (
+    Change,
+    announcements,
+    backdated_rows,
+    changed_rows,
+    feed_events,
+)
 from spikeline.analysis.context.entities import Entities, judge_entities
+from spikeline.analysis.context.members import relisted, with_changed_alike
 from spikeline.analysis.context.messages import new_messages
 from spikeline.analysis.context.rows import ROWS_SHOWN, common_traits, latest_rows, shown_row
 from spikeline.analysis.context.suspects import rank_changes
@@ -19,18 +26,18 @@ from spikeline.analysis.spikes.series import Period
 from spikeline.analysis.summary import chart_of, describe
 from spikeline.postgres import Connection
 from spikeline.replies import that_fit
-from spikeline.timeline.events import Event
 from spikeline.timeline.groups import MINUTE
 from spikeline.timeline.selection import Selection
 from spikeline.times import format_instant
 
 CHANGES_LOOKBACK = timedelta(hours=1)
+ALERT_DELAY = timedelta(minutes=10)
 # A spike that lasts up to the newest event is ongoing, if that event is no older than this.
 INGEST_LAG = timedelta(minutes=5)
 MOST_AFFECTED = 20
 
 # Each list's room in the reply, in characters.
-AFFECTED_ROOM = 3_000
+AFFECTED_ROOM = 2_800
 CAUSES_ROOM = 1_600
 CHANGES_ROOM = 1_200
 SOURCES_ROOM = 2_000
@@ -41,22 +48,19 @@ async def explain(
 ) -> Findings:
     episode, during, before = attribution.episode, attribution.during, attribution.before
     panel, spike = episode.panel, _spike(episode, during, asked_at)
-    causes = attribution.causes[: len(that_fit([c.as_json() for c in attribution.causes], CAUSES_ROOM))]
-    segments = causes[0].segments if causes else []
-    key_names = {stream.key_label or "key" for stream in panel.selection.streams}
-    named = [value for segment in segments for name, value in segment.items() if name in key_names]
-    worst = causes[0] if causes else spike
-    entities = await anyio.to_thread.run_sync(
-        judge_entities, panel, during, before, named, worst.errors / max(worst.expected, 0.5)
-    )
-    hit = [entity.key for entity in entities.hit]
-    tables = _context_tables(episode)
-    traits = await common_traits(connection, [table.stream for table in tables], hit, entities.spared)
     logs = [
         s for s in selection.streams if panel.sources[s.name].role == "logs" or s in panel.selection.streams
     ]
     messages = await new_messages(connection, replace(selection, streams=logs), episode, during, before)
-    blamed = {value for segment in segments for value in segment.values()}
+    entities = await anyio.to_thread.run_sync(judge_entities, attribution, spike, messages.struck)
+    changes = await _changes(connection, episode, [entity.key for entity in entities.hit])
+    entities = with_changed_alike(entities, changes)
+    causes = [relisted(cause, entities, panel.key_names, spike) for cause in attribution.causes[:1]]
+    causes += attribution.causes[1:]
+    blamed = {value for cause in causes[:1] for segment in cause.segments for value in segment.values()}
+    suspects = await anyio.to_thread.run_sync(rank_changes, changes, entities, blamed, episode.spike.since)
+    tables = _context_tables(episode)
+    traits = await common_traits(connection, [table.stream for table in tables], entities)
     assert selection.since and selection.until
     margin = max(episode.spike.length / 4, panel.grid.width * 5)
     shown = Period(
@@ -65,12 +69,12 @@ async def explain(
     findings = Findings(
         summary="",
         spike=spike,
-        causes=causes,
+        causes=causes[: len(that_fit([cause.as_json() for cause in causes], CAUSES_ROOM))],
         affected=await _affected(connection, tables, entities, traits),
-        affected_total=len(hit),
+        affected_total=len(entities.hit),
         in_common=traits,
         new_patterns=messages.patterns,
-        changes=await _changes(connection, episode, entities, blamed),
+        changes=that_fit(suspects, CHANGES_ROOM),
         series=chart_of(panel.whole, shown),
     )
     findings.summary = describe(findings, episode, messages.period, sampled=attribution.sampled)
@@ -92,7 +96,7 @@ def _spike(episode: Episode, during: Census, asked_at: datetime) -> Spike:
         ongoing=asked_at - episode.spike.until < (INGEST_LAG if unseen else MINUTE),
         errors=errors,
         expected=rounded(expected),
-        total=None if any(pool.errors_only for pool in panel.pools) else during.whole.total,
+        total=during.whole.total if panel.shows_traffic else None,
         sources=that_fit([stream.name for stream in panel.selection.streams], SOURCES_ROOM),
     )
 
@@ -128,18 +132,16 @@ async def _affected(
     return affected[: len(that_fit([entity.as_json() for entity in affected], AFFECTED_ROOM))]
 
 
-async def _changes(
-    connection: Connection, episode: Episode, entities: Entities, blamed: set[str]
-) -> list[Event]:
+async def _changes(connection: Connection, episode: Episode, hit: list[str]) -> list[Change]:
     panel, onset = episode.panel, episode.spike.since
     # The onset is the start of a bucket, so what set it off may lie within that bucket.
     near = Period(
         onset - max(CHANGES_LOOKBACK, panel.grid.width), onset + min(panel.grid.width, episode.spike.length)
     )
-    hit = [entity.key for entity in entities.hit]
     changes: list[Change] = []
     for table in _context_tables(episode):
         changes += await changed_rows(connection, table, near, hit)
+        changes += await backdated_rows(connection, table, near, hit)
     logs = [panel.sources[stream.name] for stream in panel.selection.streams]
     for log in logs:
         changes += await announcements(connection, log, near)
@@ -149,6 +151,6 @@ async def _changes(
         if source.role in ("logs", "alerts") and source not in logs
     ]
     changes += await feed_events(connection, feeds, near)
-    return that_fit(
-        await anyio.to_thread.run_sync(rank_changes, changes, entities, blamed, onset), CHANGES_ROOM
-    )
+    # An alert waits some minutes before it fires.
+    pending = Period(near.until, min(onset + ALERT_DELAY, episode.spike.until))
+    return changes + await feed_events(connection, [feed for feed in feeds if feed.role == "alerts"], pending)

@@ -24,7 +24,8 @@ DEFAULT_RANGE = timedelta(hours=1)
 
 
 async def investigate(store: Store, request: Investigation) -> Findings:
-    asked_at = now()
+    # The next whole second, so that the reply's times are short.
+    asked_at = now().replace(microsecond=0) + timedelta(seconds=1)
     period, fixed = _periods(request, asked_at)
     async with store.reading() as connection:
         sources = await load_sources(connection)

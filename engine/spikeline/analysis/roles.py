@@ -23,6 +23,8 @@ class Source:
     role: Role
     bookkeeping: frozenset[str]
     """The fields that give an event's time, severity or counts."""
+    cursor: str | None
+    """The column that a table is followed by."""
     event_bytes: float
     first_time: datetime
     mixes_in_metrics: bool
@@ -51,5 +53,7 @@ async def load_sources(connection: Connection) -> dict[str, Source]:
         fields = frozenset(config[option] for option in _BOOKKEEPING_OPTIONS if config.get(option))
         role = _CONNECTOR_ROLES.get(stream.connector, pushed)
         mixed = stream.connector == "otlp" or config.get("format") == "vector"
-        sources[stream.name] = Source(stream, role, fields, row["event_bytes"], row["time"], mixed)
+        sources[stream.name] = Source(
+            stream, role, fields, config.get("cursor_column"), row["event_bytes"], row["time"], mixed
+        )
     return sources

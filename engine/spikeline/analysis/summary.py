@@ -53,6 +53,11 @@ def describe_calm(
         ]
     elif np.count_nonzero(series.totals) < 4:
         sentences.append("There is too little history to judge by. Set spike_start to compare two periods.")
+    elif series.errors_only and (first := int(np.flatnonzero(series.events)[0])) > start + (end - start) / 4:
+        began = _clock(series.grid.period(first, end).since)
+        sentences.append(
+            f"Nothing was logged before {began}. If logging was on by then, set spike_start to that time."
+        )
     elif not series.errors_only and totals.max() > TRAFFIC_SURGE * usual + 5 * np.sqrt(usual):
         peak = series.grid.period(start + int(totals.argmax()), end).since
         sentences.append(
@@ -84,8 +89,12 @@ def _spike(findings: Findings, episode: Episode) -> str:
         return f"The given window, {when}, has {amount}, which overall is within the usual swings."
     if episode.expected is not None:
         return f"Errors were already high before this range, {when}: {amount} from earlier days."
-    local = " It is confined to a small part of the traffic." if episode.local_excess else ""
-    return f"Errors spiked {when}: {amount}.{local}"
+    if episode.local_excess:
+        return f"Errors spiked in a part of the traffic {when}. In all there were {amount}."
+    panel = episode.panel
+    if all(pool.errors_only and pool.connected >= episode.spike.since for pool in panel.pools):
+        return f"Errors spiked {when}: {amount}. Nothing was logged before, so they may be a new source's usual errors."
+    return f"Errors spiked {when}: {amount}."
 
 
 def _causes(findings: Findings, episode: Episode) -> str:
@@ -96,15 +105,12 @@ def _causes(findings: Findings, episode: Episode) -> str:
             else "No segment stands out."
         )
     cause = findings.causes[0]
-    named = " and ".join(map(_segment, cause.segments[:MOST_SEGMENTS_NAMED]))
-    if len(cause.segments) > MOST_SEGMENTS_NAMED:
-        named += f" and {len(cause.segments) - MOST_SEGMENTS_NAMED} more"
     if cause.rate is None:
         change = f"{cause.errors:,} errors against {cause.expected:,g}"
     else:
         before = "none of it before" if cause.rate_before is None else f"{cause.rate_before:.1%} before"
         change = f"{cause.rate:.1%} failing, {before}"
-    return f"{cause.share:.0%} of the excess is in {named} ({change})."
+    return f"{cause.share:.0%} of the excess is in {_segments(cause.segments)} ({change})."
 
 
 def _evidence(findings: Findings, episode: Episode) -> list[str]:
@@ -121,16 +127,26 @@ def _evidence(findings: Findings, episode: Episode) -> list[str]:
     for pattern in findings.new_patterns[:1]:
         kind = "A message surged" if pattern.before else "A new message appeared"
         sentences.append(f"{kind}: {_quoted(clipped(pattern.pattern))} ({pattern.count:,} times).")
+    for pattern in findings.new_patterns:
+        first_seen = pattern.first_seen and datetime.fromisoformat(pattern.first_seen)
+        if first_seen and first_seen < episode.spike.since and pattern.severity == "warning":
+            sentences.append(
+                f"A new warning came first, at {_clock(first_seen)}: {_quoted(clipped(pattern.pattern))}."
+            )
+            break
     for change in findings.changes[:1]:
         if "diff" in change:
             name, (old, new) = next(iter(change["diff"].items()))
             what = f"{_plain(name)} went from {_quoted(old)} to {_quoted(new)} for {_plain(change['key'])}"
         else:
             what = _quoted(clipped(change.get("text") or change.get("op") or change["type"]))
+        if others := change.get("affected_alike", 1) - 1:
+            what += f", with a like change for {others} more of the {findings.affected_total} hit"
         time = datetime.fromisoformat(change["time"])
-        sentences.append(
-            f"Likeliest change, as evidence and not proof: in {change['source']} at {_clock(time)}, {what}."
-        )
+        lead = "Likeliest change, as evidence and not proof"
+        if change["type"] == "alert" and time >= episode.spike.since:
+            lead = "No change stands out, but an alert followed"
+        sentences.append(f"{lead}: in {change['source']} at {_clock(time)}, {what}.")
     return sentences
 
 
@@ -151,7 +167,8 @@ def _checks(findings: Findings, episode: Episode, patterns_period: Period) -> li
         least = {} if calm else {"min_severity": "warning"}
         checks.append(_call(selection, patterns_period, group_by=["pattern"], **least))
     for change in findings.changes[:1]:
-        until = format_instant(datetime.fromisoformat(change["time"]) + timedelta.resolution)
+        stored = datetime.fromisoformat(change["time"]).replace(microsecond=0)
+        until = format_instant(stored + timedelta(seconds=1))
         checks.append(
             _line(
                 sources=[change["source"]],
@@ -194,6 +211,25 @@ def _bars(chart: Chart) -> str:
     seconds = chart.bucket_seconds
     width = f"{seconds // 60}m" if seconds % 60 == 0 else f"{seconds}s"
     return f"{_clock(datetime.fromisoformat(chart.start))} {bars} errors per {width}, peak {peak:,}"
+
+
+def _segments(segments: Sequence[Mapping[str, str]]) -> str:
+    """Alternatives, of which an event matches any one."""
+    shown, more = segments[:MOST_SEGMENTS_NAMED], len(segments) - MOST_SEGMENTS_NAMED
+    rest = f" and {more} more" if more > 0 else ""
+    shared = {
+        name: value for name, value in segments[0].items() if all(s.get(name) == value for s in segments)
+    }
+    varying = {name for segment in segments for name in segment if name not in shared}
+    if not varying:
+        return _segment(shared)
+    if len(varying) > 1 or any(len(segment) == len(shared) for segment in segments):
+        return f"{len(segments)} segments: {'; '.join(map(_segment, shown))}{rest}"
+    [name] = varying
+    within = f" with {_segment(shared)}" if shared else ""
+    return (
+        f"{len(segments)} values of {_plain(name)}{within}: {', '.join(_plain(s[name]) for s in shown)}{rest}"
+    )
 
 
 def _segment(segment: Mapping[str, str]) -> str:

@@ -39,6 +39,11 @@ class Explanation:
         rest_is_calm = self.errors > (1 + rise) ** 2 * self.expected
         return own > STANDS_OUT * abs(self.excess + self.left_over) and rest_is_calm and self.strength > 0
 
+    def rose_by(self, lift: float) -> bool:
+        """Over the predicted rate, which leans on the peers', and by nearly as much over the rows' own."""
+        rate, before = self._rate(self._study.now), self._rate(self._study.before)
+        return self.errors >= lift * self.expected and (rate or 0) >= (lift - 1) * (before or 0)
+
     @cached_property
     def strength(self) -> float:
         pairs = zip(self._parts, self._members, strict=True)

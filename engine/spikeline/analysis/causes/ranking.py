@@ -7,6 +7,7 @@ import numpy as np
 from spikeline.analysis.arrays import Mask
 from spikeline.analysis.causes.cube import Cause, Cube
 from spikeline.analysis.causes.evidence import Explanation
+from spikeline.analysis.causes.newcomers import sole_values
 from spikeline.analysis.causes.search import Finding, Search
 from spikeline.analysis.causes.study import Study
 
@@ -25,11 +26,15 @@ def rank_causes(cube: Cube, limit: int = 5) -> list[Cause]:
     """The best explanations, best first. An empty list means that no segment stands out."""
     if not cube.columns or not cube.errors[np.isin(cube.bucket, cube.spike)].any():
         return []
-    study = Study(cube, cube.declared)
+    study = Study(cube)
     causes = _explain(study, limit)
-    if not causes and study.timed.all() and cube.declared < len(cube.columns):
-        # With no healthy traffic, any payload field may be a symptom, so they are the last resort.
-        return _explain(Study(cube, len(cube.columns)), limit)
+    if causes or not study.timed.all():
+        return causes
+    causes = sole_values(cube)[:limit]
+    # With no healthy traffic, any payload field may be a symptom, and all the more one that came with the errors.
+    for trusted in ("known values", "all values"):
+        if not causes and cube.declared < len(cube.columns):
+            causes = _explain(Study(cube, trusted), limit)
     return causes
 
 
@@ -42,7 +47,7 @@ def _explain(study: Study, limit: int) -> list[Cause]:
     best = Explanation(study, parts, everything)
     if not best.stands_out():
         return []
-    alternatives = (Explanation(study, [f], everything) for f in findings[: 3 * limit])
+    alternatives = (Explanation(study, [f], everything) for f in _nearest_first(findings)[: 3 * limit])
     causes: list[Cause] = []
     for explanation in chain([best], minor, filter(Explanation.stands_out, alternatives)):
         if len(causes) >= limit:
@@ -51,6 +56,12 @@ def _explain(study: Study, limit: int) -> list[Cause]:
         if all(cause.segments != listed.segments for listed in causes):
             causes.append(cause)
     return causes
+
+
+def _nearest_first(findings: list[Finding]) -> list[Finding]:
+    """The best two, and then the best one's broader readings: its commonest fault is a label too many."""
+    best = set(findings[0].labels)
+    return findings[:2] + sorted(findings[2:], key=lambda f: len(f.options) > 1 or not set(f.labels) < best)
 
 
 def _with_further_causes(
@@ -65,7 +76,7 @@ def _with_further_causes(
             break
         further = findings[0]
         added = Explanation(study, [further], so_far.rest)
-        if added.excess < least or added.errors < FURTHER_LIFT * added.expected or not added.stands_out():
+        if added.excess < least or not added.rose_by(FURTHER_LIFT) or not added.stands_out():
             break
         alone = Explanation(study, [further], everything)
         if added.excess < least * further.depth**2:

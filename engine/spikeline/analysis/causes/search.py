@@ -54,6 +54,7 @@ class Finding:
 class Search:
     def __init__(self, study: Study, among: Mask) -> None:
         self._labels = study.labels
+        self._timed = bool(study.timed.all())
         self._cost = np.log(self._labels.choices * self._labels.dimensions) + 1
         cases, size = study.cases * among, study.size * among
         self._rise = common_lift(cases, size, study.odds)
@@ -99,11 +100,12 @@ class Search:
         dimension, dimensions = self._labels.dimension[labels], self._labels.dimensions
         cost, alone = self._cost[labels], self._gain(tally)
         # Sorting every label of every dimension is most of the work, and most dimensions have no lead.
-        if not (hopeful := np.isin(dimension, dimension[alone > cost])).any():
+        lead = np.maximum(alone, self._over_baseline(tally)) > cost
+        if not (hopeful := np.isin(dimension, dimension[lead])).any():
             return []
         labels, tally, dimension = labels[hopeful], tally.take(hopeful), dimension[hopeful]
         cost, alone = cost[hopeful], alone[hopeful]
-        member, lift = alone > cost, tally.lift()
+        member, lift = (alone > cost) | (lead[hopeful] & self._timed), tally.lift()
         for _ in range(4):
             inside = tally.take(member).by(dimension[member], dimensions)
             raised, rest = inside.lift()[dimension], self._whole.without(inside).lift()[dimension]
@@ -123,8 +125,14 @@ class Search:
             parent,
             [labels[member & (dimension == d)].tolist() for d in sets],
             inside.take(sets),
-            sum_by(dimension[member], price[member], dimensions)[sets],
+            # The dimension is chosen once for the whole list.
+            sum_by(dimension[member], price[member] - np.log(dimensions), dimensions)[sets]
+            + np.log(dimensions),
         )
+
+    def _over_baseline(self, inside: Tally) -> Floats:
+        """Against time, a wide list raises the whole so far that no member stands out from it, except so."""
+        return np.maximum(inside.fit(np.ones(1)) - inside.fit(np.array([1 / self._rise])), 0) * self._timed
 
     def _gain(self, inside: Tally) -> Floats:
         gain = inside.surprise() + self._whole.without(inside).surprise()

@@ -5,6 +5,8 @@ Where only errors are logged ("timed" rows), they are the baseline's errors. Bot
 the sampling moved into the odds, so a sample carries no more weight than it has earned.
 """
 
+from typing import Literal
+
 import numpy as np
 
 from spikeline.analysis.arrays import Floats, Ints, Mask
@@ -17,7 +19,8 @@ from spikeline.analysis.causes.windows import choose_buckets
 
 
 class Study:
-    def __init__(self, cube: Cube, declared: int) -> None:
+    def __init__(self, cube: Cube, trusted: Literal["known values", "all values"] | None = None) -> None:
+        """`trusted` says which values of payload fields may be named even without healthy traffic."""
         self.cube = cube
         others = np.maximum(cube.total - cube.errors, 0)
         self.timed: Mask = (sum_by(cube.sources.codes, others) == 0)[cube.sources.codes]
@@ -36,8 +39,15 @@ class Study:
         self.size: Floats = size[rows] * (in_hot | before)
 
         outcomes = Outcomes(cube, self.now, self.before, self.timed)
-        verdicts = [outcomes.judge(column, i < declared) for i, column in enumerate(cube.columns)]
-        self.labels = Labels(cube.columns, [verdict.banned for verdict in verdicts], rows, self.cases)
+        verdicts = [
+            outcomes.judge(column, bool(trusted) or i < cube.declared)
+            for i, column in enumerate(cube.columns)
+        ]
+        banned = [verdict.banned for verdict in verdicts]
+        if trusted == "known values":
+            for i, column in list(enumerate(cube.columns))[cube.declared :]:
+                banned[i] = banned[i] | (sum_by(column.codes, self.before * size, len(column.values)) == 0)
+        self.labels = Labels(cube.columns, banned, rows, self.cases)
 
         self.odds: Floats = np.full(len(rows), len(hot) / max(len(calm), 1))
         """The usual odds of a case against a control."""

@@ -1,10 +1,12 @@
 """Reads the deploys, alerts and changed rows near an onset."""
 
 import re
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 import anyio.to_thread
@@ -19,12 +21,14 @@ from spikeline.replies import decode_exactly
 from spikeline.severity import Severity
 from spikeline.timeline.fields import flatten
 from spikeline.timeline.groups import count_groups
-from spikeline.timeline.profile import Stream
-from spikeline.timeline.selection import Selection, latest_of_each, union
+from spikeline.timeline.profile import Stream, within
+from spikeline.timeline.selection import Selection, all_of, latest_of_each, union
 
 MOST_ROWS = 1_500
 """Read from each table for the affected entities, and as many again for all entities."""
 MOST_KEYS = 100
+MOST_BACKDATED_ROWS = 500
+MOST_BATCHES = 10_000
 MOST_VERSIONS_SEARCHED = 20_000
 # A source with more events or errors than this near the onset is a log, and no feed of changes.
 MOST_FEED_EVENTS = 200
@@ -45,11 +49,12 @@ class Change:
     """None where no earlier version is known."""
     weight: float = 1
     """How many changes it stands for, where not all were read."""
+    changed_at: datetime | None = None
+    """Set where the event's own time is older, such as that of the row's creation."""
 
     @property
     def time(self) -> datetime:
-        time: datetime = self.record["time"]
-        return time
+        return self.changed_at or self.record["time"]
 
 
 async def feed_events(connection: Connection, sources: Sequence[Source], period: Period) -> list[Change]:
@@ -115,6 +120,62 @@ async def changed_rows(
         versions = await _earlier_versions(connection, stream, records, period)
         changes += await anyio.to_thread.run_sync(_with_diffs, table, records, versions, each)
     return changes
+
+
+async def backdated_rows(
+    connection: Connection, table: Source, period: Period, hit: Sequence[str]
+) -> list[Change]:
+    """Rows that changed in the period but kept an earlier time, as they do when timed by their creation."""
+    stream = table.stream
+    if not stream.profile.shape.keys or (table.cursor and table.cursor == stream.profile.shape.time_column):
+        return []
+    batches = await connection.fetch(
+        f"""
+        SELECT last_seq, rows, stored_at FROM spikeline.batches WHERE source_id = $1 AND stored_at >= $2
+        ORDER BY last_seq LIMIT {MOST_BATCHES}
+        """,
+        stream.id,
+        period.since,
+    )
+    if not batches:
+        return []
+    arrived = f"seq > {batches[0]['last_seq'] - batches[0]['rows']} AND seq <= {batches[-1]['last_seq']}"
+    conditions = [
+        within([stream]),
+        arrived,
+        f"time < {timestamp(period.since)}",
+        "op IN ('update', 'upsert')",
+    ]
+    scan = f"SELECT {_COLUMNS} FROM spikeline.events WHERE {all_of(conditions)}"
+    newest = f"ORDER BY seq DESC LIMIT {MOST_BACKDATED_ROWS}"
+    found = await connection.fetch(
+        union([f"{scan} AND key = ANY($1::text[]) {newest}", f"{scan} AND key <> ALL($1::text[]) {newest}"]),
+        list(hit[:MOST_KEYS]),
+    )
+    times = {}
+    for record in found:
+        stored_at = batches[bisect_left(batches, record["seq"], key=lambda batch: batch["last_seq"])][
+            "stored_at"
+        ]
+        times[record["seq"]] = _own_clock(table, decode_exactly(record["payload"])) or stored_at
+    records = [record for record in found if period.since <= times[record["seq"]] < period.until]
+    if not records:
+        return []
+    history = Period(min(record["time"] for record in records), period.until)
+    versions = await _earlier_versions(connection, stream, records, history)
+    changes = await anyio.to_thread.run_sync(_with_diffs, table, records, versions, 1)
+    # A row with no earlier version is one of a backfill.
+    return [replace(change, changed_at=times[change.record["seq"]]) for change in changes if change.diff]
+
+
+def _own_clock(table: Source, payload: dict[str, Any]) -> datetime | None:
+    """When the row says that it last changed."""
+    for name, value in payload.items():
+        if name == table.cursor or _CLOCK_FIELD.match(name):
+            with suppress(TypeError, ValueError):
+                time = datetime.fromisoformat(value)
+                return time if time.tzinfo else time.replace(tzinfo=UTC)
+    return None
 
 
 async def _newest(connection: Connection, selection: Selection, limit: int) -> list[asyncpg.Record]:

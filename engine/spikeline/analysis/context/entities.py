@@ -1,58 +1,71 @@
 """Which entities were hit, each judged against its own baseline."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import log
 from typing import NamedTuple
 
 import numpy as np
 
+from spikeline.analysis.attribution import Attribution
 from spikeline.analysis.census import Census, Sums, added
-from spikeline.analysis.spikes.detection import gain
-from spikeline.analysis.spikes.panel import Panel, View
+from spikeline.analysis.investigation import Spike
+from spikeline.analysis.spikes.detection import FEWEST_EXCESS_ERRORS, gain
+from spikeline.analysis.spikes.panel import View
 
 EVIDENCE = 2.5
 """The log odds that an entity needs, on top of the cost of there being many."""
 # Entities' rates swing more than the whole's, so a hit one's must double, unless the spike is milder than that.
 LIFT = 2.0
 MILDEST_LIFT = 1.3
+# New messages are the spike's own error if they make up this much of the excess.
+OWN_ERROR_SHARE = 0.8
 
 
-class Hit(NamedTuple):
+class Entity(NamedTuple):
     key: str
     errors: int
     expected: float
+    total: int
+
+    def worst_first(self) -> tuple[float, str]:
+        return self.expected - self.errors, self.key
 
 
 @dataclass(frozen=True)
 class Entities:
-    hit: list[Hit]
+    hit: list[Entity]
     """Most excess errors first."""
-    spared: list[str]
+    spared: list[Entity]
     """The others that had events, busiest first."""
+    vouched: frozenset[str]
+    """The keys that more than their counts shows to be hit."""
 
 
-def judge_entities(
-    panel: Panel, now: Census, before: Census, named: Collection[str], lift: float
-) -> Entities:
-    """`named` are the keys that the first cause lists, and `lift` is how many times its usual errors it has."""
-    errors: dict[str, int] = defaultdict(int)
-    expected: dict[str, float] = defaultdict(float)
-    traffic: dict[str, int] = defaultdict(int)
-    hit = set(named)
-    least_lift = min(LIFT, max(lift**0.5, MILDEST_LIFT))
+def judge_entities(attribution: Attribution, spike: Spike, struck: Counter[str]) -> Entities:
+    """`struck` counts each key's new error messages, which tell a hit from an ordinary error as counts cannot."""
+    panel, first = attribution.episode.panel, attribution.causes[:1]
+    segments = [segment for cause in first for segment in cause.segments]
+    named = {value for segment in segments for name, value in segment.items() if name in panel.key_names}
+    has_own_error = struck.total() >= OWN_ERROR_SHARE * max(spike.errors - spike.expected, 1)
+    vouched = frozenset(struck if has_own_error else ())
+    # Where it is known who was hit, a stray error or two adds nobody.
+    known = vouched or (segments and all(panel.key_names & set(segment) for segment in segments))
+    worst = first[0] if first else spike
+    least_lift = min(LIFT, max((worst.errors / max(worst.expected, 0.5)) ** 0.5, MILDEST_LIFT))
+
+    hit, entities = set(vouched or named), dict[str, Entity]()
     for pool in panel.pools:
-        for key, sums, usual, is_hit in _judged(pool, now, before, least_lift):
-            errors[key] += sums.errors
-            expected[key] += usual
-            traffic[key] += sums.total
-            if is_hit:
+        for key, sums, usual, is_hit in _judged(pool, attribution.during, attribution.before, least_lift):
+            _, errors, expected, total = entities.get(key, Entity(key, 0, 0, 0))
+            entities[key] = Entity(key, errors + sums.errors, expected + usual, total + sums.total)
+            if is_hit and (not known or sums.errors - usual >= FEWEST_EXCESS_ERRORS):
                 hit.add(key)
-    hits = [Hit(key, errors[key], expected[key]) for key in hit if errors.get(key)]
     return Entities(
-        sorted(hits, key=lambda entity: (entity.expected - entity.errors, entity.key)),
-        sorted(traffic.keys() - hit, key=lambda key: (-traffic[key], key)),
+        sorted((e for e in entities.values() if e.key in hit and e.errors), key=Entity.worst_first),
+        sorted((e for e in entities.values() if e.key not in hit), key=lambda e: (-e.total, e.key)),
+        vouched,
     )
 
 

@@ -42,6 +42,8 @@ class Messages:
     patterns: list[NewPattern]
     period: Period
     """Over which they are counted."""
+    struck: Counter[str] = field(default_factory=Counter)
+    """How often each key logged the errors that are new. Empty unless the whole spike was read."""
 
 
 @dataclass
@@ -51,6 +53,8 @@ class _Template:
     severity: int = 0
     first: tuple[datetime, str] | None = None
     """Its first time and wording after the baseline."""
+    keys: Counter[str] = field(default_factory=Counter)
+    """Of its errors in the spike."""
 
     @property
     def is_new_trouble(self) -> bool:
@@ -81,16 +85,19 @@ async def new_messages(
     scans = [
         scan
         for period in (periods[_BASELINE], recent)
-        for scan in period.of(selection).scans(lambda _: "time, severity, text", "text IS NOT NULL", wanted)
+        for scan in period.of(selection).scans(
+            lambda _: "time, key, severity, text", "text IS NOT NULL", wanted
+        )
     ]
     lead_start, onset = timestamp(recent.since), timestamp(spike.since)
     rows = await connection.fetch(
         f"""
         SELECT min(text COLLATE "C") AS example, max(severity) AS severity,
             min(time) FILTER (WHERE part > 0) AS first_time,
+            array_agg(key) FILTER (WHERE part = 2 AND severity >= {Severity.ERROR:d}) AS keys,
             count(*) FILTER (WHERE part = 0), count(*) FILTER (WHERE part = 1), count(*) FILTER (WHERE part = 2)
         FROM (
-            SELECT time, severity, left(text, 2000) AS text,
+            SELECT time, key, severity, left(text, 2000) AS text,
                 CASE WHEN time < {lead_start} OR time >= {timestamp(end)} THEN 0 WHEN time < {onset} THEN 1 ELSE 2 END
                 AS part
             FROM ({union(scans)}) AS scans
@@ -99,21 +106,27 @@ async def new_messages(
         """
     )
     exposures = [period.length.total_seconds() for period in periods]
-    if not any(pool.errors_only for pool in episode.panel.pools) and before.whole.total:
+    if episode.panel.shows_traffic and before.whole.total:
         exposures[_SPIKE] *= max(now.whole.total / now.seconds / (before.whole.total / before.seconds), 1)
     risen = await anyio.to_thread.run_sync(_risen, rows, exposures)
     # The minutes before the onset are counted only if something began in them.
     counted = _LEAD if any(_began_early(template, exposures) for template in risen) else _SPIKE
-    return Messages([_shown(template, counted) for template in risen], Period(periods[counted].since, end))
+    new = (template.keys for template in risen if template.is_new_trouble and end == spike.until)
+    return Messages(
+        [_shown(template, counted) for template in risen],
+        Period(periods[counted].since, end),
+        sum(new, Counter()),
+    )
 
 
 def _risen(rows: list[asyncpg.Record], exposures: list[float]) -> list[_Template]:
     patterns = mine_patterns(Counter(row["example"] for row in rows))
     templates = {pattern: _Template(pattern) for pattern in patterns.values()}
-    for example, severity, first_time, *counts in rows:
+    for example, severity, first_time, keys, *counts in rows:
         template = templates[patterns[example]]
         template.counts = [old + new for old, new in zip(template.counts, counts, strict=True)]
         template.severity = max(template.severity, severity)
+        template.keys.update(keys or ())
         if first_time and (not template.first or first_time < template.first[0]):
             template.first = first_time, example
     odds = {

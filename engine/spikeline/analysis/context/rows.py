@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from math import lgamma, log
 from typing import Any
 
+from spikeline.analysis.context.entities import Entities
 from spikeline.analysis.investigation import Trait, clipped
 from spikeline.postgres import Connection
 from spikeline.replies import decode_exactly
@@ -54,16 +55,15 @@ def shown_row(row: Event, first_fields: Collection[str]) -> Event:
     )
 
 
-async def common_traits(
-    connection: Connection, tables: Sequence[Stream], hit: Sequence[str], spared: Sequence[str]
-) -> list[Trait]:
+async def common_traits(connection: Connection, tables: Sequence[Stream], entities: Entities) -> list[Trait]:
     """Values that nearly all affected entities' newest rows share, and that others' mostly lack."""
+    hit, spared = ([entity.key for entity in group] for group in (entities.hit, entities.spared))
     found: list[tuple[float, Trait]] = []
     for table in tables if len(hit) > 1 else ():
         affected = await _values(connection, table, hit[:MOST_COMPARED])
         if len(affected) < 2:
             continue
-        others = list(spared[:MOST_COMPARED])
+        others = spared[:MOST_COMPARED]
         if len(others) < MOST_COMPARED:
             # Logs that hold only errors may name no healthy entity at all.
             recent = await connection.fetch(

@@ -42,7 +42,7 @@ def rank_changes(
     changes: Sequence[Change], entities: Entities, blamed: Collection[str], onset: datetime
 ) -> list[Event]:
     """`blamed` are the values in the first cause, which a deploy's or an alert's fields may name."""
-    hit, spared = {entity.key for entity in entities.hit}, set(entities.spared)
+    hit, spared = ({entity.key for entity in group} for group in (entities.hit, entities.spared))
     kinds: dict[tuple[str, ...], _Kind] = defaultdict(_Kind)
     mentions = [_mention(change, blamed, hit) for change in changes]
     for change, mention in zip(changes, mentions, strict=True):
@@ -80,12 +80,18 @@ def rank_changes(
             scored.append((score, name, change))
     shown: list[Event] = []
     listed: Counter[tuple[str, ...]] = Counter()
-    for score, name, change in sorted(scored, key=lambda entry: (-entry[0], entry[2].record["seq"])):
+    for score, name, change in sorted(
+        scored, key=lambda entry: (_is_effect(entry[2], onset), -entry[0], entry[2].record["seq"])
+    ):
         listed[name] += 1
         if score >= LEAST_SCORE and listed[name] <= MOST_OF_A_KIND and len(shown) < MOST_CHANGES:
             on_hit = len(kinds[name].hit_keys) if change.record["key"] in hit else 0
             shown.append(_shown(change) | ({"affected_alike": on_hit} if on_hit > 1 else {}))
     return shown
+
+
+def _is_effect(change: Change, onset: datetime) -> bool:
+    return change.source.role == "alerts" and change.time >= onset
 
 
 def _kinds_of(change: Change) -> list[tuple[str, ...]]:

@@ -13,6 +13,10 @@ EVIDENCE = 6.0
 FEWEST_EXCESS_ERRORS = 6
 # Even a calm rate wanders by about this share, so no amount of traffic makes a slight rise a spike.
 WANDER = 0.09
+# Errors that are counted against time also follow the unseen traffic, which wanders more.
+TRAFFIC_WANDER = 0.2
+# Where this share of the traffic fails, the lack of successes is evidence too.
+OUTAGE_RATE = 1 / 3
 TYPICAL_SPREAD = 0.08
 TYPICAL_BUCKETS = 24
 FLANK_BUCKETS = 60
@@ -32,7 +36,8 @@ class Counts:
     errors: Floats
     exposure: Floats
     """What errors are in proportion to: traffic, or else time. 0 where nothing is known."""
-    wander: float = WANDER
+    timed: bool = False
+    """Whether the exposure is time."""
 
     def rate(self, buckets: Mask | slice) -> float:
         """Never 0: half an error is added."""
@@ -111,7 +116,21 @@ def judge(counts: Counts, start: int, end: int, *, clumping: float = 1) -> Rise:
     best = max(
         score(noise.spread, noise.buckets + 2), score(max(blended, noise.spread), noise.buckets + borrowed)
     )
-    return Rise(start, end, errors, expected, best, noise)
+    return Rise(start, end, errors, expected, max(best, _outage(counts, run, noise) / clumping), noise)
+
+
+def _outage(counts: Counts, run: slice, noise: Noise) -> float:
+    """Binomial log odds, by which ten failures in eleven requests are a spike, though ten errors are few."""
+    errors, total, usual_errors, usual_total = (
+        float(part[buckets].sum())
+        for buckets in (run, noise.baseline)
+        for part in (counts.errors, counts.exposure)
+    )
+    if counts.timed or not OUTAGE_RATE * total <= errors <= total or usual_errors > FEWEST_EXCESS_ERRORS:
+        return 0
+    odds = contrast(errors, total, usual_errors, usual_total)
+    odds += contrast(max(usual_total - usual_errors, 0), usual_total, total - errors, total)
+    return float(odds) / (1 + noise.spread * usual_errors / noise.buckets)
 
 
 def with_edges(counts: Counts, rise: Rise) -> Rise:
@@ -229,7 +248,7 @@ def _surprise(counts: Counts, run: slice, noise: Noise) -> float:
     errors, expected = counts.errors[run].sum(), counts.rate(noise.baseline) * counts.exposure[run].sum()
     if errors <= expected or not expected or not noise.baseline.any():
         return 0
-    swing = counts.wander**2
+    swing = (TRAFFIC_WANDER if counts.timed else WANDER) ** 2
     for exposure in (counts.exposure[run], counts.exposure[noise.baseline]):
         swing += noise.spread * min(1, noise.memory * (exposure @ exposure) / exposure.sum() ** 2)
     size = 1 / (swing + 1 / (counts.errors[noise.baseline].sum() + 0.5))

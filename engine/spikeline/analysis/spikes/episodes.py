@@ -7,6 +7,7 @@ import anyio.to_thread
 import numpy as np
 
 from spikeline.analysis.arrays import Ints
+from spikeline.analysis.spikes.clumps import is_only_clumps
 from spikeline.analysis.spikes.detection import (
     FEWEST_EXCESS_ERRORS,
     FLANK_BUCKETS,
@@ -50,13 +51,15 @@ async def find_episode(
 ) -> Episode | None:
     first = panel.grid.index(since)
     found = None if parts_only else await anyio.to_thread.run_sync(_strongest, panel, first)
+    if found and await is_only_clumps(connection, *found):
+        found = None
     in_whole = bool(found and any(found[0] is pool for pool in panel.pools))
     for pool in [found[0]] if found else panel.pools:
         if found and (errors_to_read(pool) > MOST_ERRORS_FOR_LABELS or _is_plain(found[1])):
             continue
         pocket = await find_pocket(connection, pool, first)
-        if pocket and (not found or _is_most_of(pocket.view, pocket.rise, *found)):
-            found = pocket.view, pocket.rise
+        if pocket and (not found or _is_most_of(*pocket, *found)):
+            found = pocket
     if not found:
         return None if parts_only else _lasting(panel, first)
     view, rise = found
@@ -132,6 +135,7 @@ def _lasting(panel: Panel, first: int) -> Episode | None:
         joined = Counts(
             np.concatenate([worst.errors, today.errors[first:]]),
             np.concatenate([worst.exposure, today.exposure[first:]]),
+            today.timed,
         )
         rise = judge(joined, len(worst.errors), len(joined.errors))
         rates = np.divide(today.errors, today.exposure + 1e-9)[first:][today.exposure[first:] > 0]

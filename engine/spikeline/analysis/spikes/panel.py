@@ -82,6 +82,15 @@ class Panel:
         shared = (pool.selection.streams for pool in self.pools if len(pool.selection.streams) > 1)
         return [self._view([stream.name]) for streams in shared for stream in streams]
 
+    @property
+    def shows_traffic(self) -> bool:
+        return not any(pool.errors_only for pool in self.pools)
+
+    @property
+    def key_names(self) -> set[str]:
+        """What causes call the key."""
+        return {stream.key_label or "key" for stream in self.selection.streams}
+
     def _view(self, names: Sequence[str]) -> View:
         today, *earlier = (pooled(day[names[0]].grid, map(day.__getitem__, names)) for day in self.days)
         selection = replace(self.selection, streams=[self.sources[name].stream for name in names])

@@ -12,6 +12,7 @@ import numpy as np
 
 from spikeline.analysis.arrays import Floats, Ints
 from spikeline.analysis.causes import Column
+from spikeline.analysis.spikes.clumps import is_only_clumps
 from spikeline.analysis.spikes.detection import FEWEST_EXCESS_ERRORS, Counts, Rise, best_runs, contrast, judge
 from spikeline.analysis.spikes.panel import View, earlier_days
 from spikeline.analysis.spikes.series import Grid, Period, pooled, series_by_source
@@ -38,12 +39,6 @@ LEAST_LIFT = 3
 
 
 @dataclass(frozen=True)
-class Pocket:
-    view: View
-    rise: Rise
-
-
-@dataclass(frozen=True)
 class _Suspect:
     segment: dict[str, str]
     looks: int
@@ -55,7 +50,7 @@ def errors_to_read(pool: View) -> float:
     return float(np.minimum(pool.today.errors, pool.today.events).sum())
 
 
-async def find_pocket(connection: Connection, pool: View, first: int) -> Pocket | None:
+async def find_pocket(connection: Connection, pool: View, first: int) -> tuple[View, Rise] | None:
     """Screens each value's errors against the pool's traffic, then checks suspects against their own."""
     grid, errors = pool.today.grid, errors_to_read(pool)
     if not FEWEST_EXCESS_ERRORS <= errors <= MOST_ERRORS:
@@ -76,8 +71,12 @@ async def find_pocket(connection: Connection, pool: View, first: int) -> Pocket 
         view = await _view_of(connection, pool, suspect)
         own_first = view.today.grid.index(grid.period(first, first).since)
         rise = view.rise(own_first, looks=suspect.looks, clumping=suspect.clumping)
-        if rise and rise.errors >= LEAST_LIFT * rise.expected:
-            return Pocket(view, rise)
+        if (
+            rise
+            and rise.errors >= LEAST_LIFT * rise.expected
+            and not await is_only_clumps(connection, view, rise)
+        ):
+            return view, rise
         verified += view.today.events.sum()
         if verified > MOST_VERIFIED_EVENTS:
             break

@@ -20,7 +20,7 @@ def adjusted(today: Counts, earlier: Sequence[Counts]) -> Counts:
     """The counts, with more exposure at the times of day that usually have more errors."""
     if not earlier:
         return today
-    return Counts(today.errors, today.exposure * _typical([_shape(day) for day in earlier]))
+    return replace(today, exposure=today.exposure * _typical([_shape(day) for day in earlier]))
 
 
 def recurs(rise: Rise, today: Counts, earlier: Sequence[Counts], needed: float) -> bool:

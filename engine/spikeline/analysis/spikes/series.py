@@ -22,11 +22,9 @@ HISTORY_BUCKETS = 120
 FEWEST_BUCKETS = 30
 # With a larger share of errors than this, a source logs little else, and its total says nothing of traffic.
 ERRORS_ONLY_SHARE = 0.9
-# Its errors also follow the traffic that it does not show, which wanders more than a rate does.
-TRAFFIC_WANDER = 0.2
 # If a source's first errors ever span no more than this, the silence around them is its baseline.
 # If they span more, they are its usual errors, and it was not connected before.
-LONGEST_LONE_BURST = timedelta(minutes=15)
+LONGEST_LONE_BURST = timedelta(minutes=25)
 
 _BUCKET_ORIGIN = datetime.min.replace(tzinfo=UTC)
 
@@ -92,13 +90,18 @@ class Series:
     def errors_only(self) -> bool:
         return bool(self.errors.sum() > ERRORS_ONLY_SHARE * self.totals.sum())
 
+    @property
+    def is_counted(self) -> bool:
+        """Whether some events stand for many."""
+        return bool(self.events.sum() != self.totals.sum())
+
     def against_traffic(self) -> Counts:
         return Counts(self.errors, np.maximum(self.totals, self.errors))
 
     def against_time(self, connected: datetime) -> Counts:
         """`connected` is the time of the source's first event ever."""
         grid, exposure = self.grid, np.ones(self.grid.buckets)
-        if self.events.sum() == self.totals.sum():
+        if not self.is_counted:
             # Errors come in clumps, so a bucket that has barely begun is not scaled up all the way.
             exposure[-1] = max(grid.period(grid.buckets - 1, grid.buckets).length / grid.width, 0.5)
         end = (
@@ -106,7 +109,7 @@ class Series:
         )
         if not self.events.any() or grid.period(0, end).until - connected > LONGEST_LONE_BURST + grid.width:
             exposure[: grid.index(connected)] = exposure[end:] = 0
-        return Counts(self.errors, exposure, TRAFFIC_WANDER)
+        return Counts(self.errors, exposure, timed=True)
 
 
 def pooled(grid: Grid, parts: Iterable[Series]) -> Series:
