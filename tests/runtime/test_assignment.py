@@ -1,6 +1,6 @@
 from collections import Counter
 
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from spikeline.runtime.assignment import Lease, assign
@@ -35,3 +35,23 @@ def test_a_job_goes_to_a_worker_that_has_its_secrets_and_settles(owners, unable)
     assert rounds[-1] == rounds[-2]
     for job, worker in rounds[1].items():
         assert job not in unable[worker] or all(job in lacking for lacking in unable.values())
+
+
+def take_turns(owners, unable):
+    """As workers really do it: in turn, each lets go of what is not its own, and takes only what is free."""
+    for worker in unable:
+        assigned = assign(leases_of(owners), unable)
+        for job, owner in enumerate(owners):
+            if assigned[job] == worker and owner not in unable:
+                owners[job] = worker
+            elif assigned[job] != worker and owner == worker:
+                owners[job] = None
+
+
+@example(["a", "b", "a", "b", "a"], {"a": (), "b": (), "c": ()})
+@given(owners, st.dictionaries(st.sampled_from(WORKERS), st.sets(st.integers(0, 19)), min_size=1))
+def test_jobs_come_to_rest_although_a_move_takes_two_turns(owners, unable):
+    for _ in range(8):
+        take_turns(owners, unable)
+
+    assert assign(leases_of(owners), unable) == dict(enumerate(owners))

@@ -24,17 +24,15 @@ def assign(leases: Sequence[Lease], unable: Mapping[str, Collection[int]]) -> di
             job: [worker for worker in unable if job.job_id not in unable[worker]] or list(unable)
             for job in jobs
         }
-        # Jobs with the least choice go first, then those that have an owner to stay with.
-        jobs.sort(key=lambda job: (len(able[job]), job.worker not in unable))
-        load: Counter[str] = Counter()
-        share = len(jobs) // len(unable)
-        for job in jobs:
-            if job.worker and job.worker in able[job] and load[job.worker] < share:
-                assigned[job.job_id] = job.worker
-                load[job.worker] += 1
-        for job in jobs:
-            if job.job_id not in assigned:
-                *_, worker = min((load[worker], worker != job.worker, worker) for worker in able[job])
-                assigned[job.job_id] = worker
-                load[worker] += 1
+        owners = {job: job.worker for job in jobs if job.worker and job.worker in able[job]}
+        load = Counter(owners.values())
+        # Those with no owner go first, and of them those with the least choice.
+        for job in sorted(jobs, key=lambda job: (job in owners, len(able[job]))):
+            worker = owners.get(job)
+            lightest = min(able[job], key=lambda other: (load[other], other))
+            # A move takes two turns, a release and a claim. Only if each narrows a gap do the jobs come to rest.
+            if worker is None or load[worker] > load[lightest] + 1:
+                load.subtract([worker] if worker else [])
+                load[worker := lightest] += 1
+            assigned[job.job_id] = worker
     return assigned
