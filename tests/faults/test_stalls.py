@@ -1,11 +1,14 @@
 """Connections that go silent for good, at the moments when that does the most harm."""
 
+import asyncio
 import re
 from contextlib import asynccontextmanager
 
+import anyio
 import pytest
 from pydantic import SecretStr
 
+from spikeline.runtime import supervisor
 from spikeline.sources.postgres import pulse
 from spikeline.sources.postgres.pace import FEW_ROWS
 from spikeline.store.database import StoreUnavailable
@@ -48,6 +51,19 @@ async def test_a_push_is_acknowledged_when_the_reply_to_its_commit_is_lost(proxy
         assert await stored(agent) == [0, 1]
 
 
+async def test_a_push_waits_for_a_store_that_went_away_with_that_reply(proxy, settings, store_url):
+    async with hooks_through(proxy, settings, store_url) as (agent, push):
+        proxy.drop_after_commit(following=COPY)
+        pushing = asyncio.create_task(push(1))
+        await proxy.commit_dropped.wait()
+        proxy.refusing, before = True, proxy.connections
+        proxy.cut()
+        await eventually(lambda: proxy.connections > before + 4)
+        proxy.refusing = False
+        assert await pushing == 200
+        assert await stored(agent) == [0, 1]
+
+
 @pytest.mark.parametrize(
     ("request_", "delivered", "status"),
     [(COMMIT, True, 200), (COMMIT, False, 503), (COPY, True, 503)],
@@ -78,6 +94,17 @@ async def test_one_time_out_clears_all_the_idle_connections_of_a_black_hole(
             proxy.black_hole()
             assert await push(1) == 503
         assert await push(2) == 200
+
+
+async def test_the_heartbeat_clears_them_before_any_work_meets_them(proxy, settings, store_url, monkeypatch):
+    monkeypatch.setattr(supervisor, "TICK_TIMEOUT_SECONDS", 1)
+    async with hooks_through(proxy, settings, store_url) as (agent, _):
+        await stored(agent)
+        before = proxy.connections
+        proxy.black_hole()
+        await eventually(lambda: proxy.connections > before)
+        with anyio.fail_after(10):
+            assert await stored(agent) == [0]
 
 
 async def test_a_sink_is_taken_over_from_a_process_that_vanished_within_a_statement(
