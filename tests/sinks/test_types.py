@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import Raw
 
+from spikeline.sinks.shaping import CHUNK_EVENTS
 from spikeline.sinks.values import Type, copy_fields
 
 TYPES = """
@@ -83,6 +84,16 @@ async def test_what_does_not_fit_is_one_dead_letter_and_narrow_goes_into_wide(ri
     )
     assert await rig.rows() == [(1, [[1], [2]], None, 7, '{"a": [1]}'), (5, [], None, None, "true")]
     assert sink["dead_letters"] == 6
+
+
+@pytest.mark.parametrize("odd", [{"id": 0}, {"id": 0, "n": 5, "more": 1}, ("delete", {"id": 1, "n": 1})])
+async def test_one_odd_event_among_many_that_are_alike(rig, odd):
+    await rig.create("CREATE TABLE t (id int PRIMARY KEY, n int DEFAULT 5)")
+    alike = [{"id": n, "n": n} if n % 2 else {"n": n, "id": n} for n in range(1, 5 * CHUNK_EVENTS)]
+    sink = await rig.deliver(*alike[:700], odd, *alike[700:])
+    expected = [(0, 5), *((n, n) for n in range(1, 5 * CHUNK_EVENTS))]
+    assert await rig.rows() == expected[2 * isinstance(odd, tuple) :]
+    assert sink.get("unmapped_fields") == ({"more": 1} if "more" in odd else None)
 
 
 JSON = st.recursive(

@@ -57,6 +57,9 @@ class Stretch:
         lines = self.lines[start:end]
         return Stretch(self.form, Rows(b"\n".join([*lines, b""]), len(lines)))
 
+    def column(self, index: int) -> list[bytes]:
+        return [line.split(b"\t", index + 1)[index] for line in self.lines]
+
     def fields(self) -> list[bytes]:
         """Every field of every row, row by row."""
         return self.rows.data.replace(b"\n", b"\t").split(b"\t")[:-1]

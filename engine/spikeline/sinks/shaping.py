@@ -10,6 +10,7 @@ import anyio.lowlevel
 import msgspec
 from msgspec import Raw
 
+from spikeline.sinks.alike import columns_of
 from spikeline.sinks.batch import Form, Stretch
 from spikeline.sinks.destination import Destination
 from spikeline.sinks.values import JSON_NULL, NULL, copy_fields
@@ -59,21 +60,39 @@ class Shaper:
     destination: Destination
     shape: Shape
     unmapped: Counter[str] = field(default_factory=Counter)
+    _model: Entry | None = None
+    """An event that those of the next chunk are likely to resemble."""
 
     async def stretches(self, chunks: Iterable[bytes]) -> list[Stretch]:
         """One row for each event, in order. The chunks come from `chunk_sql`."""
         pieces: list[tuple[Form, list[bytes]]] = []
         for chunk in chunks:
-            entries = sorted(_entries(chunk), key=_NUMBER)
-            if self.shape.columns and JSON_NULLS_FIELD.encode() in chunk:
-                self._restore_json_nulls(entries)
-            for form, text in self._converted(list(self._by_form(entries))):
+            for form, text in self._if_alike(chunk) or self._however_mixed(chunk):
                 if not pieces or pieces[-1][0] != form:
                     pieces.append((form, []))
                 pieces[-1][1].append(text)
             await anyio.lowlevel.checkpoint()
         joined = ((form, b"".join(texts)) for form, texts in pieces)
         return [Stretch(form, Rows(data, data.count(b"\n"))) for form, data in joined]
+
+    def _if_alike(self, chunk: bytes) -> list[tuple[Form, bytes]]:
+        if not (model := self._model):
+            return []
+        names, form = tuple(model.payload), self._form(model.op, model.payload)
+        if not (form.columns and (values := columns_of(_as_array(chunk), model.op, names))):
+            return []
+        for name in self._unmapped(names, model.payload):
+            self.unmapped[name] += len(values[name])
+        return [(form, self._lines({name: values[name] for name in form.columns}))]
+
+    def _however_mixed(self, chunk: bytes) -> list[tuple[Form, bytes]]:
+        entries = sorted(_entries(chunk), key=_NUMBER)
+        if self.shape.columns and JSON_NULLS_FIELD.encode() in chunk:
+            self._restore_json_nulls(entries)
+        pieces = self._converted(list(self._by_form(entries)))
+        last = entries[-1]
+        self._model = last if len(pieces) == 1 and last.op != "truncate" and not last.own else None
+        return pieces
 
     def _restore_json_nulls(self, entries: list[Entry]) -> None:
         """A table's payload lists the fields whose null is JSON's own."""
@@ -166,16 +185,22 @@ class Shaper:
     def _copy_text(self, form: Form, rows: list[Fields]) -> bytes:
         if not form.columns:
             return b"\n" * len(rows)
-        columns = [
-            copy_fields(self.destination.type_of(name), list(map(dict.get, rows, repeat(name), repeat(NULL))))
-            for name in form.columns
-        ]
+        return self._lines(
+            {name: list(map(dict.get, rows, repeat(name), repeat(NULL))) for name in form.columns}
+        )
+
+    def _lines(self, values: dict[str, list[Raw]]) -> bytes:
+        columns = [copy_fields(self.destination.type_of(name), column) for name, column in values.items()]
         return b"\n".join(map(b"\t".join, zip(*columns, strict=True))) + b"\n"
+
+
+def _as_array(chunk: bytes) -> bytes:
+    return b"[%b]" % chunk.replace(SEPARATOR, b",")
 
 
 def _entries(chunk: bytes) -> list[Entry]:
     try:
-        return _decode(b"[" + chunk.replace(SEPARATOR, b",") + b"]")
+        return _decode(_as_array(chunk))
     except RecursionError:
         if SEPARATOR in chunk:
             return [entry for text in chunk.split(SEPARATOR) for entry in _entries(text)]

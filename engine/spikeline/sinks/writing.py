@@ -51,12 +51,14 @@ class Shortcut:
     def __init__(self) -> None:
         self._rest = 0
         self._next_rest = 4
+        self.failures = 0
 
     def __bool__(self) -> bool:
         return self._rest == 0
 
     def failed(self) -> None:
         if self:
+            self.failures += 1
             self._rest, self._next_rest = self._next_rest, min(2 * self._next_rest, LONGEST_REST)
 
     def count_batch(self) -> None:
@@ -117,7 +119,7 @@ class Writer:
         if len(stretches) > FEW_ROWS and batch.count >= MANY_ROWS:
             stretches = await anyio.to_thread.run_sync(regrouped, self.destination, stretches)
         while True:
-            ways = self._ways()
+            failures = self._shortcut_failures
             await self._begin(connection, lock_seconds)
             try:
                 for group in self._groups(stretches):
@@ -131,11 +133,12 @@ class Writer:
                 if not is_rows_fault(error):
                     raise
                 await connection.execute("ROLLBACK")
-                if self._ways() == ways:
+                if self._shortcut_failures == failures:
                     return False
 
-    def _ways(self) -> tuple[bool, bool]:
-        return bool(self.keys_are_new), bool(self.keys_are_distinct)
+    @property
+    def _shortcut_failures(self) -> int:
+        return self.keys_are_new.failures + self.keys_are_distinct.failures
 
     async def _begin(self, connection: Connection, lock_seconds: float = LOCK_SECONDS) -> None:
         await self.target.begin(connection, self.target.config.request.timeout_secs, lock_seconds)

@@ -38,11 +38,8 @@ class Journal:
                 f"DELETE FROM spikeline.mirror_memos WHERE {_OURS} AND batch > $3", *self._ids, batch
             )
             await self.release(connection, batch)
-            return dict(
-                await connection.fetch(
-                    f"SELECT name, data FROM spikeline.mirror_memos WHERE {_OURS}", *self._ids
-                )
-            )
+            query = f"SELECT name, data FROM spikeline.mirror_memos WHERE {_OURS}"
+            return {memo["name"]: memo["data"] for memo in await connection.fetch(query, *self._ids)}
 
     async def prepare(self, batch: int, rows: int, memos: dict[str, bytes | None]) -> None:
         """Before a batch is handed over. `rows` is how many the mirror has read with it."""

@@ -10,11 +10,12 @@ import msgspec
 from spikeline.errors import InvalidInput, MissingSecret
 from spikeline.postgres import Connection
 from spikeline.postgres.databases import Databases
+from spikeline.runtime.health import State
 from spikeline.secrets import explain
 from spikeline.sinks.batch import Outlet, Position
 from spikeline.sinks.destination import Destination
 from spikeline.sinks.mirror.journal import Journal
-from spikeline.sinks.mirror.routes import Route, route_for
+from spikeline.sinks.mirror.routes import AsEvents, Direct, route_for
 from spikeline.sinks.options import SinkOptions
 from spikeline.sinks.setup import check_mirrored
 from spikeline.sources.postgres.config import PostgresConfig
@@ -56,7 +57,8 @@ class Mirror:
                 waits = fibonacci_waits(jitter=False)
             if isinstance(error, MissingSecret):  # Another process may have it.
                 raise error
-            state, wait = "retrying" if is_retryable(error) else "error", next(waits)
+            state: State = "retrying" if is_retryable(error) else "error"
+            wait = next(waits)
             await self.journal.report(state, error=explain(error), retry_in=wait)
             await outlet.deliver(None)
             await anyio.sleep(wait)
@@ -72,7 +74,7 @@ class _Reading:
     """Between two polls, everything that was handed over is committed."""
 
     _reader: Reader
-    _route: Route
+    _route: Direct | AsEvents
 
     def __init__(
         self, mirror: Mirror, destination: Destination, outlet: Outlet, position: MirrorPosition
@@ -137,7 +139,8 @@ class _Reading:
     async def _history(self) -> Chunk:
         """One chunk with no rows, that leads past all that the table holds now."""
         await self._reader.pass_settled()
-        position, memos = {}, {}
+        position: Position = {}
+        memos: dict[str, bytes | None] = {}
         async with aclosing(self._reader.chunks(self._route.projection)) as chunks:
             async for chunk in chunks:
                 position = chunk.position
@@ -148,7 +151,7 @@ class _Reading:
         before = self._position
         if isinstance(step, int):
             if step:
-                state = "backfilling" if step >= MANY_ROWS or not before.batches else "ok"
+                state: State = "backfilling" if step >= MANY_ROWS or not before.batches else "ok"
                 await self._journal.report(state, expected=before.rows + step, warning=self._reader.warning)
             return
         self._position = after = MirrorPosition(

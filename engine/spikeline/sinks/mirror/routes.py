@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
 
 import msgspec
 from msgspec import Raw
@@ -32,15 +31,9 @@ _BINARY = {*_NUMBERS, *_TEXTS, *_DOCUMENTS, *_TIMES, "bool", "uuid", "bytea", "i
 _JSON_NUMBER = re.compile(rb"-?\d[\d.e+-]*")
 
 
-class Route(Protocol):
-    projection: Projection
-
-    async def batch(self, rows: Rows, position: Position) -> Batch: ...
-
-
 def route_for(
     config: PostgresConfig, plan: Plan, stream: Stream, destination: Destination, *, binary: bool
-) -> Route:
+) -> "Direct | AsEvents":
     """`binary` allows binary COPY, which is then used if every type is the same at both ends."""
     given = {column.name for column in plan.columns}
     own = own_values(stream, destination) | {"text": "coalesce(text, payload::text)"}
