@@ -4,19 +4,28 @@ import asyncio
 import random
 import time
 from collections import Counter
+from contextlib import suppress
+from functools import partial
+
+import anyio
 
 from tests.faults.checker import Checker, Finding
 from tests.faults.faults import EVERY_KIND, black_hole
 from tests.faults.progress import Progress
 from tests.faults.stage import open_stage, unwell
 from tests.faults.workload import Workload
-from tests.support.agent import SPIKELINE, eventually
+from tests.support.agent import SPIKELINE, ToolFailed, eventually
 
 RECOVERY_SECONDS = 120
 # After so many faults, no more come until every sink has taken new rows.
 FAULTS_IN_A_ROUND = 20
 MEAN_GAP_SECONDS = 0.5
 SETTLE_SECONDS = 1
+
+
+async def _answers(agent):
+    with suppress(ToolFailed):
+        return await agent.manage_source(action="list")
 
 
 class Run:
@@ -48,6 +57,7 @@ class Run:
             self.workload.stop()
             await working
             watching.cancel()
+            await self._until_all_answer(ended)
             await self._check(ended)
             self._check_conduct()
 
@@ -101,6 +111,12 @@ class Run:
             async with self._stage.servers[0].agent() as agent:
                 raise AssertionError(f"Sinks take no rows, {stuck}: {await unwell(agent)}") from None
         self._say(f"every sink has moved, after a wait of {time.monotonic() - began:.1f} s")
+
+    async def _until_all_answer(self, ended):
+        with anyio.fail_after(ended + RECOVERY_SECONDS - time.monotonic()):
+            for server in self._stage.servers:
+                async with server.agent() as agent:
+                    await eventually(partial(_answers, agent), timeout=RECOVERY_SECONDS)
 
     async def _check(self, ended):
         """What is missing may yet come, so it looks again until the time is up. What is doubled stays so."""

@@ -2,14 +2,16 @@
 
 import asyncio
 import re
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import anyio
 import pytest
 from pydantic import SecretStr
 
+from spikeline.engine import open_engine
+from spikeline.errors import Unavailable
+from spikeline.postgres import pulse
 from spikeline.runtime import supervisor
-from spikeline.sources.postgres import pulse
 from spikeline.sources.postgres.pace import FEW_ROWS
 from spikeline.store.database import StoreUnavailable
 from spikeline.writer import grouping
@@ -37,6 +39,12 @@ async def hooks_through(proxy, settings, store_url):
         await agent.create_source(name="hooks", connector="webhook")
         assert await push(0) == 200
         yield agent, push
+
+
+async def is_open(store):
+    with anyio.move_on_after(1), suppress(Unavailable):
+        await store.ready()
+        return True
 
 
 async def stored(agent):
@@ -105,6 +113,16 @@ async def test_the_heartbeat_clears_them_before_any_work_meets_them(proxy, setti
         await eventually(lambda: proxy.connections > before)
         with anyio.fail_after(10):
             assert await stored(agent) == [0]
+
+
+async def test_a_server_that_meets_a_black_hole_as_it_opens_the_store_tries_again(
+    proxy, settings, store_url, monkeypatch
+):
+    monkeypatch.setattr(pulse, "SILENCE_SECONDS", 1)
+    proxy.black_hole_at(re.compile(rb"FROM pg_namespace"), delivered=True)
+    async with open_engine(settings.model_copy(update={"store": SecretStr(proxy.url(store_url))})) as engine:
+        await eventually(lambda: is_open(engine.store))
+    assert proxy.trapped.is_set()
 
 
 async def test_a_sink_is_taken_over_from_a_process_that_vanished_within_a_statement(

@@ -14,9 +14,10 @@ from spikeline.errors import InvalidInput, Unavailable
 from spikeline.postgres import Address, Connection, connect
 from spikeline.postgres.abandoned import Abandoned
 from spikeline.postgres.pool import Pool
+from spikeline.postgres.pulse import Pulse
 from spikeline.secrets import explain
 from spikeline.settings import Settings
-from spikeline.store.disk import NO_ROOM, Disk, LocalDisk
+from spikeline.store.disk import NO_ROOM, TOO_LITTLE_ROOM, Disk, LocalDisk
 from spikeline.store.heads import Heads
 from spikeline.store.schema import migrate
 from spikeline.tasks import Signal
@@ -92,8 +93,10 @@ class Store:
         """For appending to logs, and for following them."""
         return self._lend(self._writing, WRITE_SECONDS)
 
-    def upkeep(self) -> AbstractAsyncContextManager[Connection]:
-        return self._lend(self._upkeep, 600)
+    @asynccontextmanager
+    async def upkeep(self) -> AsyncIterator[Connection]:
+        async with self._lend(self._upkeep, 600) as connection, Pulse().required(connection, self.control):
+            yield connection
 
     @asynccontextmanager
     async def reading(self) -> AsyncIterator[Connection]:
@@ -116,7 +119,7 @@ class Store:
     def require_room(self, size: int = 0) -> None:
         """Call it before adding rows of this many bytes. Each is written to the log as well."""
         if not self.disk.has_room(2 * size):
-            raise StoreUnavailable(NO_ROOM, ROOM_RETRY_SECONDS)
+            raise StoreUnavailable(NO_ROOM if self.disk.is_full else TOO_LITTLE_ROOM, ROOM_RETRY_SECONDS)
 
     @asynccontextmanager
     async def _lend(self, pool: Pool, timeout: float) -> AsyncIterator[Connection]:
@@ -145,7 +148,8 @@ class Store:
         for pool in self._pools:
             stack.callback(pool.close)
         # Moving a large store's events to Citus takes as long as it takes.
-        async with self._upkeep.connection(timeout=None) as connection:
+        second = partial(self._control.connection, CONTROL_SECONDS)
+        async with self._upkeep.connection(timeout=None) as connection, Pulse().required(connection, second):
             await migrate(connection)
         self._failure = self.activity = None
         self._tried.set()
@@ -179,21 +183,22 @@ class Store:
         except Unavailable as error:
             raise StoreUnavailable(str(error), error.retry_after) from None
         try:
-            # The idle limit frees the locks of a frozen process that no worker is watching.
-            await connection.execute(
-                f"""
-                SET statement_timeout = '{statement_seconds}s';
-                SET idle_in_transaction_session_timeout = '{WRITE_SECONDS}s';
-                SET default_transaction_isolation = 'read committed';
-                SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET jit = off; SET work_mem = '64MB';
-                """
-            )
-            await connection.set_type_codec(
-                "jsonb",
-                schema="pg_catalog",
-                encoder=lambda value: msgspec.json.encode(value).decode(),
-                decoder=msgspec.json.decode,
-            )
+            with anyio.fail_after(CONTROL_SECONDS):
+                # The idle limit frees the locks of a frozen process that no worker is watching.
+                await connection.execute(
+                    f"""
+                    SET statement_timeout = '{statement_seconds}s';
+                    SET idle_in_transaction_session_timeout = '{WRITE_SECONDS}s';
+                    SET default_transaction_isolation = 'read committed';
+                    SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET jit = off; SET work_mem = '64MB';
+                    """
+                )
+                await connection.set_type_codec(
+                    "jsonb",
+                    schema="pg_catalog",
+                    encoder=lambda value: msgspec.json.encode(value).decode(),
+                    decoder=msgspec.json.decode,
+                )
         except BaseException:
             connection.terminate()
             raise

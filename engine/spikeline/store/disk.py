@@ -18,10 +18,9 @@ BALLAST_BYTES = 48 << 20
 LOOK_SECONDS = 1
 PROBE_ROWS = 200_000
 
-NO_ROOM = (
-    "The store's disk is full or nearly so, and ingest is paused. It resumes when there is room: "
-    "free some space, set a retention, or delete a source with purge."
-)
+_MAKE_ROOM = "free some space, set a retention, or delete a source with purge."
+NO_ROOM = f"The store's disk is full or nearly so, and ingest is paused. To have it resume, {_MAKE_ROOM}"
+TOO_LITTLE_ROOM = f"The store's disk is too full for a batch of this size. To make room, {_MAKE_ROOM}"
 
 Lend = Callable[[], AbstractAsyncContextManager[Connection]]
 

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 
 import anyio
 import asyncpg
@@ -12,11 +11,10 @@ import asyncpg
 from spikeline.errors import InvalidInput, Unavailable
 from spikeline.postgres import Connection
 from spikeline.postgres.databases import Databases
+from spikeline.postgres.pulse import SILENCE_SECONDS, Pulse
 from spikeline.secrets import explain
 from spikeline.sources.postgres.config import PostgresConfig
 from spikeline.sources.postgres.framing import Framing
-from spikeline.sources.postgres.pulse import Pulse
-from spikeline.tasks import background
 from spikeline.writer.copy import CopyFormat, Rows, TooLarge, copy_out
 
 CHUNK_BYTES = 4_000_000
@@ -99,23 +97,15 @@ class Database:
             pool_size=1,
             timeout=lane.statement_seconds + 30,
         )
-        is_long = lane.statement_seconds > STALL_SECONDS
         async with loan as connection, AsyncExitStack() as watch:
-            if is_long:
-                watch.enter_context(pulse.required())
-            await connection.execute(
-                f"BEGIN ISOLATION LEVEL READ COMMITTED {lane.access}; {_SETTINGS} "
-                f"SET LOCAL statement_timeout = '{lane.statement_seconds}s'"
-            )
-            if is_long:
-                is_working = partial(self._is_working, await connection.fetchval("SELECT pg_backend_pid()"))
-                await watch.enter_async_context(background(partial(pulse.listen, is_working)))
+            with anyio.fail_after(SILENCE_SECONDS):
+                await connection.execute(
+                    f"BEGIN ISOLATION LEVEL READ COMMITTED {lane.access}; {_SETTINGS} "
+                    f"SET LOCAL statement_timeout = '{lane.statement_seconds}s'"
+                )
+            if lane.statement_seconds > STALL_SECONDS:
+                await watch.enter_async_context(pulse.required(connection, self.reading))
             yield connection
-
-    async def _is_working(self, process_id: int) -> bool:
-        async with self.reading() as connection:
-            busy = "SELECT wait_event_type IS DISTINCT FROM 'Client' FROM pg_stat_activity WHERE pid = $1"
-            return bool(await connection.fetchval(busy, process_id))
 
     async def all_rows(self, query: str, format: CopyFormat) -> Rows | None:
         """The query's rows in one piece, or None if they are too large or too slow for that."""

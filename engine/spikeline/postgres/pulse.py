@@ -1,0 +1,49 @@
+"""Tells long work from a dead connection, which no time-out on the whole of it can."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from functools import partial
+
+import anyio
+
+from spikeline.errors import SpikelineError
+from spikeline.postgres import Connection
+from spikeline.tasks import background
+from spikeline.writer.retry import DATABASE_FAULTS
+
+SILENCE_SECONDS = 30
+LOOKS_IN_A_SILENCE = 6
+
+Lender = Callable[[], AbstractAsyncContextManager[Connection]]
+
+_IS_WORKING_SQL = """
+    SELECT wait_event_type IS DISTINCT FROM 'Client' OR state_change > now() - make_interval(secs => $2)
+    FROM pg_stat_activity WHERE pid = $1
+"""
+
+
+class Pulse:
+    """Work is alive while its rows arrive, or while a second connection sees the server at it."""
+
+    _scope: anyio.CancelScope | None = None
+
+    @asynccontextmanager
+    async def required(self, connection: Connection, second: Lender) -> AsyncIterator[None]:
+        """Raises TimeoutError after too long without a beat. Behind PgBouncer, enter it within a transaction."""
+        with anyio.fail_after(SILENCE_SECONDS) as self._scope:
+            process_id = await connection.fetchval("SELECT pg_backend_pid()")
+            async with background(partial(self._look, process_id, second)):
+                yield
+
+    def beat(self, *, excused_seconds: float = 0) -> None:
+        if self._scope:
+            self._scope.deadline = anyio.current_time() + excused_seconds + SILENCE_SECONDS
+
+    async def _look(self, process_id: int, second: Lender) -> None:
+        pause = SILENCE_SECONDS / LOOKS_IN_A_SILENCE
+        while True:
+            await anyio.sleep(pause)
+            with suppress(SpikelineError, *DATABASE_FAULTS):
+                async with second() as connection:
+                    if await connection.fetchval(_IS_WORKING_SQL, process_id, pause):
+                        self.beat()
