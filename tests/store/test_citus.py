@@ -207,7 +207,7 @@ async def test_a_sink_and_retention_wait_for_a_node_that_is_late(agent, store, w
     await rig.act("resume")
     await rig.until(lambda sink: "not readable yet" in (sink["last_error"] or ""))
     async with agent.engine.store.upkeep() as connection:
-        await expire(connection, *await load_streams(connection, ["feed"]), timedelta(0))
+        await expire(connection, *await load_streams(connection, ["feed"]), timedelta(0), has_room=True)
     await show(store)
 
     await rig.drained()
