@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from spikeline.errors import (
     Unavailable,
     suggest,
 )
-from spikeline.secrets import Vault
+from spikeline.secrets import Vault, remember
 from spikeline.sources.connector import Push, PushConnector
 from spikeline.sources.intake import tokens
 from spikeline.sources.intake.bodies import ReadChunk, Room, Upload, is_packed, unpack
@@ -42,6 +43,9 @@ _WHO_ARE_YOU = (
     "The token or signature is missing or wrong. Send the source's token as `Authorization: Bearer`. "
     "`spikeline token SOURCE` prints it."
 )
+
+# Another process made the token, so this one learns here that it must be masked.
+_remember_once = lru_cache(maxsize=4096)(remember)
 
 
 class Receipt(NamedTuple):
@@ -96,6 +100,7 @@ class Intake:
             owner = self._directory.by_token.get(tokens.hash_of(token))
             if owner and (name is None or owner is inlet):
                 inlet, trusted = owner, True
+                _remember_once(token)
             elif hmac.compare_digest(token.encode(), (await self._admin_token()).encode()):
                 inlet, trusted = inlet or self._only_choice(name, path), True
         # A wrong signature is refused beside a good token too: the body is not what was signed.

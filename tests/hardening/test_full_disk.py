@@ -1,0 +1,89 @@
+import asyncpg
+import pytest
+
+from spikeline.errors import InvalidInput
+from spikeline.settings import Settings
+from spikeline.store.private.account import hand_over, server_account
+from tests.hardening.pushing import count, noise, push
+from tests.support.agent import admin_http, eventually, in_process
+
+
+async def until_state(agent, name, state):
+    return await eventually(lambda: agent.source(name), lambda source: source["state"] == state)
+
+
+async def push_until_refused(http, source):
+    events = noise(4000)
+    for accepted in range(80):
+        response = await http.post(f"/ingest/{source}", json=events)
+        if not response.is_success:
+            assert (response.status_code, response.headers["Retry-After"]) == (503, "5")
+            assert "delete a source with purge" in response.json()["error"]
+            return accepted * len(events)
+    pytest.fail("the disk took more than it holds")
+
+
+async def test_ingest_pauses_on_a_full_disk_and_a_purge_lets_it_go_on(
+    small_disk, private_settings, app, app_url
+):
+    settings = private_settings(small_disk.folder / "home")
+    await app.execute("CREATE TABLE orders (id serial PRIMARY KEY); INSERT INTO orders DEFAULT VALUES")
+    async with in_process(settings) as agent, admin_http(settings.url) as http:
+        for name in ("flood", "quiet"):
+            await agent.create_source(name=name, connector="webhook")
+        table = {"dsn": app_url, "table": "orders"}
+        await agent.create_source(name="orders", connector="postgres", config=table, poll="1s")
+        await agent.until_events("orders", 1)
+        await eventually((settings.home / "store" / "ballast").exists)
+
+        accepted = await push_until_refused(http, "flood")
+        assert accepted > 0
+        assert small_disk.free > 25 << 20
+        # Postgres would give some of its log back by and by.
+        async with agent.engine.store.upkeep() as connection:
+            await connection.execute("CHECKPOINT")
+        accepted += await push_until_refused(http, "flood")
+
+        # Another program takes the very last byte.
+        small_disk.fill()
+        await eventually(lambda: small_disk.free > 0)
+        await app.execute("INSERT INTO orders DEFAULT VALUES")
+        for name in ("flood", "quiet", "orders"):
+            assert "disk is full" in (await until_state(agent, name, "waiting"))["last_error"]
+        assert await count(agent, "flood") == accepted
+        with pytest.raises(InvalidInput, match="more disk than the store has free"):
+            async with agent.engine.store.reading() as connection:
+                await connection.execute("SELECT * FROM generate_series(1, 20000000)")
+
+        await agent.manage_source(action="delete", name="flood", purge=True)
+        await until_state(agent, "quiet", "ok")
+        await push(http, "quiet", noise(10))
+        assert (await agent.until_events("orders", 2))["events"] == 2
+    assert "PANIC" not in (settings.home / "store" / "data" / "server.log").read_text()
+
+
+async def test_an_outside_store_that_is_full_says_so_and_recovers(small_disk, postgres, environment):
+    (space := small_disk.folder / "space").mkdir()
+    hand_over(space, server_account())
+    admin = await asyncpg.connect(postgres.url())
+    await admin.execute(f"CREATE TABLESPACE small LOCATION '{space}'")
+    await admin.execute("CREATE DATABASE cramped TABLESPACE small")
+    settings = Settings(store=postgres.url("cramped"))
+    try:
+        async with in_process(settings) as agent, admin_http(settings.url) as http:
+            await agent.create_source(name="hook", connector="webhook")
+            await push(http, "hook", noise(1))
+            small_disk.fill(leaving=6 << 20)
+
+            accepted = await push_until_refused(http, "hook") + 1
+            assert "disk is full" in (await until_state(agent, "hook", "waiting"))["last_error"]
+            assert await count(agent, "hook") == accepted
+
+            small_disk.clear()
+            await until_state(agent, "hook", "ok")
+            await push(http, "hook", noise(1))
+            assert await count(agent, "hook") == accepted + 1
+    finally:
+        await admin.execute("DROP DATABASE cramped WITH (FORCE)")
+        await admin.execute("DROP TABLESPACE small")
+        await admin.close()
