@@ -12,7 +12,7 @@ from bench.quality.driver import throwaway_server
 
 PARTS = ["incidents", "quiet", "real", "series"]
 # The detector was tuned on seeds below this one.
-FIRST_SEED = 200_000
+FIRST_SEED = 300_000
 
 
 async def measure(options):

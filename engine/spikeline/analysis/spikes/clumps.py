@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from spikeline.analysis.arrays import Floats
-from spikeline.analysis.spikes.detection import EVIDENCE, FEWEST_EXCESS_ERRORS, Rise, judge
+from spikeline.analysis.spikes.detection import FEWEST_EXCESS_ERRORS, Rise, evidence_needed, judge
 from spikeline.analysis.spikes.panel import View
 from spikeline.analysis.spikes.series import Period
 from spikeline.postgres import Connection
@@ -17,8 +17,10 @@ from spikeline.timeline.selection import union
 # A clump is one entity's errors in two buckets, with few others of its own within `REACH` buckets.
 SMALLEST_CLUMP = 3
 LARGEST_CLUMP = 20
-REACH = 4
-DENSEST_SHARE = 0.7
+REACH = 2
+DENSEST_SHARE = 0.8
+# Clumps of more entities than this in one bucket have a common cause.
+MOST_AT_ONCE = 2
 # More excess errors than this are not a few clumps.
 MOST_EXCESS = 5 * LARGEST_CLUMP
 MOST_ERRORS_READ = 10_000
@@ -45,7 +47,7 @@ async def is_only_clumps(connection: Connection, view: View, rise: Rise) -> bool
         return False
     once = replace(view.counts, errors=np.maximum(view.counts.errors - repeats, 0))
     left = judge(once, rise.start, rise.end)
-    return left.score < EVIDENCE or left.errors - left.expected < FEWEST_EXCESS_ERRORS
+    return left.score < evidence_needed(once) or left.errors - left.expected < FEWEST_EXCESS_ERRORS
 
 
 def _repeats(table: Floats) -> Floats:
@@ -53,4 +55,5 @@ def _repeats(table: Floats) -> Floats:
     near = sliding_window_view(np.pad(table, ((0, 0), (REACH, REACH))), 2 * REACH + 1, axis=1)
     pair = table + np.maximum(near[:, :, REACH - 1], near[:, :, REACH + 1])
     clumped = (pair >= SMALLEST_CLUMP) & (pair <= LARGEST_CLUMP) & (pair >= DENSEST_SHARE * near.sum(axis=2))
+    clumped &= (clumped & (table > 1)).sum(axis=0) <= MOST_AT_ONCE
     return np.asarray((np.maximum(table - 1, 0) * clumped).sum(axis=0))

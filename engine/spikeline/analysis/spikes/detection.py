@@ -16,7 +16,10 @@ WANDER = 0.09
 # Errors that are counted against time also follow the unseen traffic, which wanders more.
 TRAFFIC_WANDER = 0.2
 # Where this share of the traffic fails, the lack of successes is evidence too.
-OUTAGE_RATE = 1 / 3
+OUTAGE_RATE = 0.25
+OUTAGE_LIFT = 4
+OUTAGE_BUCKETS = 4
+FEW_ERRORS = 100
 TYPICAL_SPREAD = 0.08
 TYPICAL_BUCKETS = 24
 FLANK_BUCKETS = 60
@@ -120,17 +123,20 @@ def judge(counts: Counts, start: int, end: int, *, clumping: float = 1) -> Rise:
 
 
 def _outage(counts: Counts, run: slice, noise: Noise) -> float:
-    """Binomial log odds, by which ten failures in eleven requests are a spike, though ten errors are few."""
-    errors, total, usual_errors, usual_total = (
-        float(part[buckets].sum())
-        for buckets in (run, noise.baseline)
-        for part in (counts.errors, counts.exposure)
-    )
-    if counts.timed or not OUTAGE_RATE * total <= errors <= total or usual_errors > FEWEST_EXCESS_ERRORS:
+    """Binomial log odds, by which ten failures in eleven requests are a spike, though ten errors are few.
+
+    Chance outweighs the swings of so few errors, and both flanks are needed to learn their usual rate.
+    """
+    errors, total = float(counts.errors[run].sum()), float(counts.exposure[run].sum())
+    usual, others = float(counts.errors.sum()) - errors, float(counts.exposure.sum()) - total
+    least = max(OUTAGE_RATE, OUTAGE_LIFT * (usual + 1) / max(others, 1e-9)) * total
+    lasting = np.count_nonzero(counts.errors[run]) >= OUTAGE_BUCKETS
+    if counts.timed or not lasting or not least <= errors <= min(FEW_ERRORS, total):
         return 0
-    odds = contrast(errors, total, usual_errors, usual_total)
-    odds += contrast(max(usual_total - usual_errors, 0), usual_total, total - errors, total)
-    return float(odds) / (1 + noise.spread * usual_errors / noise.buckets)
+    odds = contrast(errors, total, usual, others) + contrast(
+        max(others - usual, 0), others, total - errors, total
+    )
+    return float(odds) / (1 + noise.spread * usual * total / max(others, 1e-9))
 
 
 def with_edges(counts: Counts, rise: Rise) -> Rise:

@@ -13,7 +13,15 @@ import numpy as np
 from spikeline.analysis.arrays import Floats, Ints
 from spikeline.analysis.causes import Column
 from spikeline.analysis.spikes.clumps import is_only_clumps
-from spikeline.analysis.spikes.detection import FEWEST_EXCESS_ERRORS, Counts, Rise, best_runs, contrast, judge
+from spikeline.analysis.spikes.detection import (
+    FEWEST_EXCESS_ERRORS,
+    ONGOING_WEIGHT,
+    Counts,
+    Rise,
+    best_runs,
+    contrast,
+    judge,
+)
 from spikeline.analysis.spikes.panel import View, earlier_days
 from spikeline.analysis.spikes.series import Grid, Period, pooled, series_by_source
 from spikeline.analysis.symptoms import is_symptom
@@ -126,7 +134,9 @@ def _screen(rows: list[asyncpg.Record], names: list[str], pool: View, first: int
         if steep:
             segment, looks = labelled[row]
             suspects.append(_Suspect(segment, looks, max(steep, key=lambda rise: rise.score), clumping))
-    return sorted(suspects, key=lambda suspect: -suspect.rise.score)
+    return sorted(
+        suspects, key=lambda s: -s.rise.score * (ONGOING_WEIGHT if s.rise.end == grid.buckets else 1)
+    )
 
 
 def _partitions(columns: dict[str, Column]) -> Iterator[tuple[list[dict[str, str]], Ints]]:
