@@ -36,6 +36,21 @@ def staging(destination: Destination, form: Form) -> str:
     return f"CREATE TEMPORARY TABLE {STAGING_TABLE} ({', '.join(columns)}) ON COMMIT DROP"
 
 
+def update_from_staging(destination: Destination, form: Form) -> str | None:
+    """Cheaper than an upsert where every key is stored. None if the table could tell that both were tried."""
+    changed = _changed(destination, form)
+    if not (changed and destination.table.is_plain and is_keyed(destination, form)):
+        return None
+    if _rule(destination, form) != "update":
+        return None
+    # A table that has just been loaded has no statistics, and would be scanned for each batch.
+    return f"""
+        SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off;
+        UPDATE {destination.table.place.sql} AS stored SET {_assignments(form, changed)}
+        FROM pg_temp.{STAGING_TABLE} AS incoming WHERE {_matching(form, destination.keys)}
+    """
+
+
 def together(destination: Destination, form: Form, *, collapse: bool, staged: bool) -> str:
     """Takes the staged rows, or else each column as the bytes of a text array.
 
@@ -145,7 +160,7 @@ def _statement(destination: Destination, form: Form, rows: str, two_steps: bool)
     same_key = _matching(form, destination.keys)
     update = ""
     if changed := _changed(destination, form):
-        values = ", ".join(f"{identifier(name)} = {_given(form, name)}" for name in changed)
+        values = _assignments(form, changed)
         later = "true"
         if _rule(destination, form) == "newer":
             later = _later(destination, _given(form, destination.time_column))
@@ -155,6 +170,10 @@ def _statement(destination: Destination, form: Form, rows: str, two_steps: bool)
         {insert} FROM incoming WHERE NOT EXISTS (SELECT FROM {table} WHERE {same_key})
         {_on_conflict(destination, form)}
     """
+
+
+def _assignments(form: Form, names: Sequence[str]) -> str:
+    return ", ".join(f"{identifier(name)} = {_given(form, name)}" for name in names)
 
 
 def _matching(form: Form, names: Sequence[str]) -> str:

@@ -18,7 +18,7 @@ from spikeline.sinks.destination import Destination
 from spikeline.sinks.regrouping import regrouped
 from spikeline.sinks.table import VERSION_SQL
 from spikeline.sinks.target import LOCK_SECONDS, Target
-from spikeline.writer.copy import copy_in
+from spikeline.writer.copy import copy_in, rows_affected
 
 Faults = dict[int, str]
 """Why rows failed, by their index in the batch."""
@@ -90,6 +90,7 @@ class Writer:
     target: Target
     destination: Destination
     keys_are_new: Shortcut = field(default_factory=Shortcut)
+    keys_are_stored: Shortcut = field(default_factory=Shortcut)
     keys_are_distinct: Shortcut = field(default_factory=Shortcut)
     rows_are_good: bool = True
 
@@ -114,6 +115,7 @@ class Writer:
     ) -> bool:
         """Like `write`, but if any row fails it rolls back and answers False."""
         self.keys_are_new.count_batch()
+        self.keys_are_stored.count_batch()
         self.keys_are_distinct.count_batch()
         stretches = batch.stretches
         if len(stretches) > FEW_ROWS and batch.count >= MANY_ROWS:
@@ -181,6 +183,10 @@ class Writer:
         arrays, staged = [], stretch.rows.format == "binary"
         if staged:
             await self._stage(connection, stretch)
+            if self.keys_are_stored and (update := statements.update_from_staging(destination, form)):
+                if rows_affected(await connection.execute(update)) == stretch.rows.count:
+                    return None
+                self.keys_are_stored.failed()
         else:
             fields = stretch.fields()
             arrays = [array_literal(fields[index :: form.width]) for index in range(form.width)]

@@ -144,3 +144,18 @@ async def test_types_that_the_target_lacks_become_portable_ones(mirror):
     await mirror.start()
     await mirror.settled()
     assert await mirror.rows("SELECT mood, pair FROM t") == [("sad", '{"n": 1, "s": "a"}')]
+
+
+async def test_a_large_poll_of_changed_and_new_rows_under_a_key_of_the_sinks_own(mirror):
+    await mirror.fill(1, 600)
+    await mirror.start("CREATE TABLE t (id int, note text PRIMARY KEY, at timestamptz)")
+    await mirror.settled()
+    await mirror.app.execute(
+        "UPDATE orders SET note = 'note ' || 500 + id % 200, at = now() - (600 - id) * interval '1 ms'"
+    )
+    assert (await mirror.settled())["sent"] == 1200
+    assert await mirror.rows("SELECT count(*) FROM t") == [(699,)]
+    assert await mirror.rows("SELECT id FROM t WHERE note IN ('note 501', 'note 699') ORDER BY 1") == [
+        (401,),
+        (599,),
+    ]

@@ -213,9 +213,9 @@ async def test_kill_9_three_times_in_a_backfill(environment, app, app_url, store
             await server.start()
         async with server.agent() as agent:
             await agent.until_events("orders", 5000)
-    counts = await store.fetchrow("SELECT count(*), count(DISTINCT payload ->> 'id') FROM spikeline.events")
+    ids = [row[0] for row in await store.fetch("SELECT payload ->> 'id' FROM spikeline.events")]
     await store.close()
-    assert tuple(counts) == (5000, 5000)
+    assert (len(ids), len(set(ids))) == (5000, 5000)
 
 
 @pytest.mark.parametrize("cursor", ["id", "updated_at"])
@@ -269,7 +269,7 @@ async def test_an_idle_poll_reads_next_to_nothing(source, app, other, monkeypatc
 
     monkeypatch.setattr(Database, "reading", tallied)
     await source.polls(5)
-    assert 0 < sum(rows_read) < 100
+    assert rows_read and sum(rows_read) < 100  # After a vacuum, the index alone answers.
 
 
 async def test_a_slow_view_holds_up_no_other_table(source, app):

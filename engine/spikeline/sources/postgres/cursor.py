@@ -88,11 +88,15 @@ class Cursor:
     async def reach(self, connection: Connection, condition: str, rows: int) -> tuple[str | None, int]:
         """The cursor value at which so many rows end, and their number, which is less if they run out."""
         value = self.column.sql
-        row = await connection.fetchrow(
-            f"SELECT {value}::text, count(*) OVER () "
-            f"FROM (SELECT {value} {self._where(condition)} ORDER BY 1 LIMIT {rows:d}) AS t "
+        ordered = f"SELECT {value} {self._where(condition)} ORDER BY 1"
+        query = (
+            f"SELECT {value}::text, count(*) OVER () FROM ({ordered} LIMIT {rows:d}) AS t "
             f"ORDER BY {value} DESC LIMIT 1"
         )
+        if self.column.indexed:  # Where the rows do not run out, stepping over them is much cheaper.
+            stepping = f"SELECT {value}::text, {rows:d} FROM ({ordered} OFFSET {rows - 1:d} LIMIT 1) AS t"
+            query = f"{stepping} UNION ALL ({query}) LIMIT 1"
+        row = await connection.fetchrow(query)
         return (row[0], row[1]) if row else (None, 0)
 
     async def short_of(self, connection: Connection, condition: str, rows: int, direction: str) -> str | None:
