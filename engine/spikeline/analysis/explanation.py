@@ -61,11 +61,6 @@ async def explain(
     suspects = await anyio.to_thread.run_sync(rank_changes, changes, entities, blamed, episode.spike.since)
     tables = _context_tables(episode)
     traits = await common_traits(connection, [table.stream for table in tables], entities)
-    assert selection.since and selection.until
-    margin = max(episode.spike.length / 4, panel.grid.width * 5)
-    shown = Period(
-        min(selection.since, max(episode.spike.since, panel.grid.start + margin) - margin), selection.until
-    )
     findings = Findings(
         summary="",
         spike=spike,
@@ -75,7 +70,7 @@ async def explain(
         in_common=traits,
         new_patterns=messages.patterns,
         changes=that_fit(suspects, CHANGES_ROOM),
-        series=chart_of(panel.whole, shown),
+        series=chart_of(panel.whole, _charted(selection, episode)),
     )
     findings.summary = describe(findings, episode, messages.period, sampled=attribution.sampled)
     return findings
@@ -99,6 +94,14 @@ def _spike(episode: Episode, during: Census, asked_at: datetime) -> Spike:
         total=during.whole.total if panel.shows_traffic else None,
         sources=that_fit([stream.name for stream in panel.selection.streams], SOURCES_ROOM),
     )
+
+
+def _charted(selection: Selection, episode: Episode) -> Period:
+    """The range that was asked about, and some calm before a spike that began earlier."""
+    assert selection.since and selection.until
+    grid, spike = episode.panel.grid, episode.spike
+    margin = max(spike.length / 4, grid.width * 5)
+    return Period(min(selection.since, max(spike.since, grid.start + margin) - margin), selection.until)
 
 
 def _context_tables(episode: Episode) -> list[Source]:

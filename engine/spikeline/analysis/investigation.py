@@ -38,7 +38,7 @@ class RankedCause(Reply):
     rate: float | None = None
     rate_before: float | None = None
     strength: float
-    """Log odds against "everywhere": 3 is fair, 10 is strong."""
+    """Log odds against "everywhere": 3 is fair, 10 is strong. 0 where there is no past to compare with."""
 
 
 class Affected(Reply):
@@ -97,6 +97,11 @@ def clipped(value: Any, longest: int = 80) -> Any:
     if isinstance(value, str | dict | list) and len(text := str(value)) > longest:
         return text[:longest] + "…"
     return value
+
+
+def as_text(value: object) -> str | None:
+    """A JSON value, spelt as `where` takes it."""
+    return None if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def rounded(number: float) -> float:

@@ -14,6 +14,7 @@ import numpy as np
 
 from spikeline.analysis.causes import Column, Cube
 from spikeline.analysis.census import Census
+from spikeline.analysis.investigation import as_text
 from spikeline.analysis.roles import Source
 from spikeline.analysis.spikes.episodes import Episode
 from spikeline.analysis.symptoms import is_symptom
@@ -151,7 +152,7 @@ def _columns(source: Source, rows: list[asyncpg.Record]) -> tuple[dict[str, Cell
         if label.name in declared or (field and (is_symptom(field) or field in source.bookkeeping)):
             continue
         cells = fields.get(field or "", [None] * len(rows))
-        values = {cell: label.value(_as_text(cell)) for cell in set(cells)}
+        values = {cell: label.value(as_text(cell)) for cell in set(cells)}
         values = {cell: value for cell, value in values.items() if len(value or "") <= MAX_KEY_CHARACTERS}
         declared[label.name] = list(map(values.get, cells))
     taken = source.bookkeeping | {label.read_field for label in stream.profile.labels}
@@ -160,7 +161,7 @@ def _columns(source: Source, rows: list[asyncpg.Record]) -> tuple[dict[str, Cell
         if name not in taken and len(others) < MOST_FIELDS and not is_symptom(name):
             distinct = set(cells)
             if _is_category(name, distinct, len(rows)):
-                texts = {cell: _as_text(cell) for cell in distinct}
+                texts = {cell: as_text(cell) for cell in distinct}
                 hidden = name in OWN_NAMES or name in stream.labels
                 others[f"payload.{name}" if hidden else name] = list(map(texts.__getitem__, cells))
     return declared, others
@@ -189,7 +190,3 @@ def _is_category(name: str, distinct: set[Any], rows: int) -> bool:
         return False
     numeric = all(type(value) in (int, _Fraction, type(None)) for value in distinct)
     return not numeric or len(distinct) <= MOST_NUMERIC_VALUES or name.lower().endswith("id")
-
-
-def _as_text(value: object) -> str | None:
-    return None if value is None else str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,13 +1,14 @@
-"""Puts findings into words, with the calls that check them."""
+"""Puts findings into words and a chart."""
 
 import json
 from collections.abc import Mapping, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 import numpy as np
 
-from spikeline.analysis.investigation import Chart, Findings, RankedCause, clipped
+from spikeline.analysis.checks import call, checks_of
+from spikeline.analysis.investigation import Chart, Findings, clipped
 from spikeline.analysis.spikes.episodes import Episode
 from spikeline.analysis.spikes.series import Period, Series
 from spikeline.timeline.selection import Selection
@@ -15,7 +16,6 @@ from spikeline.times import format_instant
 
 MOST_POINTS = 64
 MOST_SEGMENTS_NAMED = 3
-LONGEST_CALL = 2_000
 TRAFFIC_SURGE = 1.5
 _BARS = "▁▂▃▄▅▆▇█"
 
@@ -64,7 +64,7 @@ def describe_calm(
             f"There was more traffic at the same error rate: {totals.max() / usual:.1f} times the usual "
             f"at {_clock(peak)}."
         )
-    check = _call(selection, counted, bucket=f"{chart.bucket_seconds}s")
+    check = call(selection, counted, bucket=f"{chart.bucket_seconds}s")
     return "\n".join([" ".join(sentences), _bars(chart), "Check:", check])
 
 
@@ -73,7 +73,7 @@ def describe(findings: Findings, episode: Episode, patterns_period: Period, *, s
     sentences = [_spike(findings, episode), _causes(findings, episode), *_evidence(findings, episode)]
     if sampled and findings.causes:
         sentences.append("Counts are exact; the causes' rates and shares are estimated from a sample.")
-    checks = _checks(findings, episode, patterns_period)
+    checks = checks_of(findings, episode, patterns_period)
     return "\n".join([" ".join(filter(None, sentences)), _bars(findings.series), "Check:", *checks])
 
 
@@ -148,61 +148,6 @@ def _evidence(findings: Findings, episode: Episode) -> list[str]:
             lead = "No change stands out, but an alert followed"
         sentences.append(f"{lead}: in {change['source']} at {_clock(time)}, {what}.")
     return sentences
-
-
-def _checks(findings: Findings, episode: Episode, patterns_period: Period) -> list[str]:
-    selection, spike = episode.panel.selection, episode.spike
-    compared = Period(min(spike.since, (episode.baseline or spike).since), spike.until)
-    checks = [_call(selection, compared, bucket=f"{episode.panel.grid.width.total_seconds():.0f}s")]
-    for cause in findings.causes[:1]:
-        checks.append(_call(selection, spike, group_by=_dimensions(cause), where=_narrowed(selection, cause)))
-    if findings.affected:
-        checks.append(_call(selection, spike, group_by=["key"]))
-    for trait in findings.in_common[:1]:
-        checks.append(
-            _line(sources=[trait.source], since="100y", group_by=["key"], where={trait.field: trait.value})
-        )
-    if findings.new_patterns:
-        calm = any(pattern.severity in ("trace", "debug", "info") for pattern in findings.new_patterns)
-        least = {} if calm else {"min_severity": "warning"}
-        checks.append(_call(selection, patterns_period, group_by=["pattern"], **least))
-    for change in findings.changes[:1]:
-        stored = datetime.fromisoformat(change["time"]).replace(microsecond=0)
-        until = format_instant(stored + timedelta(seconds=1))
-        checks.append(
-            _line(
-                sources=[change["source"]],
-                key=change["key"],
-                since="100y",
-                until=until,
-                include_payload=True,
-                limit=5,
-            )
-        )
-    return checks
-
-
-def _dimensions(cause: RankedCause) -> list[str]:
-    return list(dict.fromkeys(name for segment in cause.segments for name in segment))[:10]
-
-
-def _narrowed(selection: Selection, cause: RankedCause) -> dict[str, Any]:
-    """A filter on the dimensions that all of the cause's segments name."""
-    shared = [name for name in _dimensions(cause) if all(name in segment for segment in cause.segments)]
-    values = {name: list(dict.fromkeys(segment[name] for segment in cause.segments)) for name in shared}
-    return {**selection.where, **{name: own if len(own) > 1 else own[0] for name, own in values.items()}}
-
-
-def _call(selection: Selection, period: Period, **more: Any) -> str:
-    since, until = map(format_instant, period)
-    sources = [stream.name for stream in selection.streams]
-    return _line(**{"sources": sources, "since": since, "until": until, "where": selection.where, **more})
-
-
-def _line(**arguments: Any) -> str:
-    given = {name: value for name, value in arguments.items() if value}
-    line = f"query_timeline {json.dumps(given, ensure_ascii=False, separators=(',', ':'))}"
-    return line if len(line) <= LONGEST_CALL else "(One call is too long to show.)"
 
 
 def _bars(chart: Chart) -> str:

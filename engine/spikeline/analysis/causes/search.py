@@ -131,7 +131,7 @@ class Search:
         )
 
     def _over_baseline(self, inside: Tally) -> Floats:
-        """Against time, a wide list raises the whole so far that no member stands out from it, except so."""
+        """The gain over no rise at all. Against time, a wide list lifts the whole so far that it hides its members."""
         return np.maximum(inside.fit(np.ones(1)) - inside.fit(np.array([1 / self._rise])), 0) * self._timed
 
     def _gain(self, inside: Tally) -> Floats:

@@ -3,10 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from math import lgamma, log
-from typing import Any
 
 from spikeline.analysis.context.entities import Entities
-from spikeline.analysis.investigation import Trait, clipped
+from spikeline.analysis.investigation import Trait, as_text, clipped
 from spikeline.postgres import Connection
 from spikeline.replies import decode_exactly
 from spikeline.timeline.events import Event
@@ -91,19 +90,12 @@ async def _values(connection: Connection, table: Stream, keys: Sequence[str]) ->
     time_column = table.profile.shape.time_column
     return [
         [
-            (clipped(field), _as_text(value))
+            (clipped(field), "null" if value is None else clipped(as_text(value)))
             for field, value in flatten(rows[0]["payload"])
             if field != time_column
         ]
         for rows in newest.values()
     ]
-
-
-def _as_text(value: Any) -> str:
-    text: str = clipped(
-        "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-    )
-    return text
 
 
 def _against_chance(count: int, affected: int, other_count: int, unaffected: int) -> float:
