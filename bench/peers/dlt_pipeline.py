@@ -9,7 +9,8 @@ from dlt.sources.sql_database import sql_table
 
 disposition, folder = sys.argv[1:]
 orders = sql_table(
-    credentials=os.environ["SOURCE_URL"],
+    # SQLAlchemy only reads the columns, with the driver that dlt brings.
+    credentials=os.environ["SOURCE_URL"].replace("postgresql:", "postgresql+psycopg2:", 1),
     table="orders",
     backend="connectorx",
     backend_kwargs={"return_type": "arrow"},
