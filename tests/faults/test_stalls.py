@@ -90,6 +90,16 @@ async def test_a_push_in_a_black_hole_gets_the_true_answer_and_holds_up_no_other
         assert await stored(agent) == ([0, 1, 2] if status == 200 else [0, 2])
 
 
+async def test_a_server_that_stops_while_the_store_is_silent_tells_the_sender(proxy, settings, store_url):
+    async with admin_http(settings.url) as http:
+        async with hooks_through(proxy, settings, store_url):
+            proxy.black_hole_at(COPY, delivered=False)
+            pushing = asyncio.create_task(http.post("/ingest/hooks", json={"n": 1}))
+            await proxy.trapped.wait()
+        reply = await pushing
+    assert (reply.status_code, "may or may not be stored" in reply.text) == (503, True)
+
+
 async def test_one_time_out_clears_all_the_idle_connections_of_a_black_hole(
     proxy, settings, store_url, monkeypatch
 ):
