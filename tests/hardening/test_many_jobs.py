@@ -86,4 +86,4 @@ async def test_200_sources_and_50_sinks_share_few_connections_and_pass_those_tha
             assert len((await agent.query_timeline(group_by=["source"]))["groups"]) == TABLES + 2
             tasks.cancel_scope.cancel()
     watcher.terminate()
-    assert most[store_url] <= 16 and 0 < most[app_url] <= 2 and 0 < most[warehouse_url] <= 5, most
+    assert most[store_url] <= 16 and 0 < most[app_url] <= 3 and 0 < most[warehouse_url] <= 5, most

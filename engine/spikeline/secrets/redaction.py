@@ -7,6 +7,7 @@ import re
 import traceback
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote, urlsplit
 
@@ -53,10 +54,8 @@ def remember(value: str, user: str = "") -> None:
     """Has a secret masked from now on. With `user`, so is the pair's Basic authorization."""
     # No API is sent a database's password, so the same word in a reply is data, and must survive.
     may_echo = not is_dsn(value)
-    for part in {*_secret_parts(value), *([_basic(user, value)] if user else [])}:
-        if len(part) >= _SHORTEST and part.lower() not in _ORDINARY_WORDS:
-            for form in _spellings(part):
-                _known[form] = _known.pop(form, None) or (_bytes(form) if may_echo else None)
+    for form in _forms(value, user):
+        _known[form] = _known.pop(form, None) or (_bytes(form) if may_echo else None)
     if len(_known) > MAX_KNOWN_FORMS:
         for form in list(_known)[:-MAX_KNOWN_FORMS]:
             _known.pop(form, None)
@@ -136,6 +135,16 @@ def _describe(error: BaseException) -> str:
     if not message and error.__cause__:
         message = str(error.__cause__).strip()
     return f"{kind}: {message}" if message else kind
+
+
+@lru_cache(maxsize=256)  # Each use of a secret has it remembered again.
+def _forms(value: str, user: str) -> list[str]:
+    return [
+        form
+        for part in {*_secret_parts(value), *([_basic(user, value)] if user else [])}
+        if len(part) >= _SHORTEST and part.lower() not in _ORDINARY_WORDS
+        for form in _spellings(part)
+    ]
 
 
 def _secret_parts(value: str) -> Iterator[str]:

@@ -6,8 +6,8 @@ from contextlib import suppress
 import anyio
 
 from spikeline.errors import InvalidInput, SpikelineError
-from spikeline.postgres import Connection, TlsOptions, open_database
-from spikeline.secrets import Vault
+from spikeline.postgres import Connection, TlsOptions
+from spikeline.postgres.databases import Databases
 from spikeline.sinks.table import Table, split_name
 from spikeline.sources.postgres import catalog
 
@@ -15,7 +15,7 @@ PROBE_SECONDS = 8
 
 
 async def refuse_feedback(
-    connection: Connection, vault: Vault, table: Table, sources: dict[str, dict[str, str]]
+    connection: Connection, databases: Databases, table: Table, sources: dict[str, dict[str, str]]
 ) -> None:
     """`sources` holds the config of each input that reads a table. Call it in a transaction."""
     # Rows also show in a table's ancestors, its partitions and the views over it.
@@ -47,25 +47,25 @@ async def refuse_feedback(
     token = secrets.randbits(63)
     await connection.execute("SELECT pg_advisory_xact_lock($1)", token)
     for source, config in suspects.items():
-        if await _table_read(vault, config, token) in {row["oid"] for row in related}:
+        if await _table_read(databases, config, token) in {row["oid"] for row in related}:
             raise InvalidInput(
                 f"The input '{source}' reads {table.place}, so the sink would write to its own input's table. "
                 "Choose another table or database."
             )
 
 
-async def _table_read(vault: Vault, config: dict[str, str], token: int) -> int | None:
+async def _table_read(databases: Databases, config: dict[str, str], token: int) -> int | None:
     """The id of the source's table, if its database is where the token is locked."""
     tls = TlsOptions.model_validate(
         {name: config[name] for name in TlsOptions.model_fields if name in config}
     )
     # A source that is down must not hold up the delivery of what it has already read.
     with anyio.move_on_after(PROBE_SECONDS), suppress(SpikelineError):
-        connection = await open_database(vault, config["dsn"], tls, application_name="spikeline")
-        try:
-            await connection.execute("BEGIN READ ONLY")
+        # Sinks that start together share one connection, and none waits behind the sources' polls.
+        loan = databases.connection(
+            config["dsn"], tls, application_name="spikeline check", pool_size=1, timeout=None
+        )
+        async with loan as connection, connection.transaction(readonly=True):
             if not await connection.fetchval("SELECT pg_try_advisory_xact_lock_shared($1)", token):
                 return (await catalog.describe(connection, config["table"])).oid
-        finally:
-            connection.terminate()
     return None

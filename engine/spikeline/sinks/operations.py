@@ -149,7 +149,7 @@ class Sinks:
             if source.spec["connector"] == "postgres" and not (isinstance(source, Job) and source.deleted)
         }
         mirrored = {name: source for name, source in sources.items() if jobs.is_mirrored(source)}
-        return Setup(self.vault, config, streams, tables, mirrored)
+        return Setup(self.databases, config, streams, tables, mirrored)
 
     async def _set_up(self, setup: Setup, *, keep: bool) -> Destination:
         target = Target(self.databases, setup.config)

@@ -5,8 +5,8 @@ from typing import Any
 
 from spikeline.errors import InvalidInput, suggest
 from spikeline.postgres import Connection
+from spikeline.postgres.databases import Databases
 from spikeline.postgres.sql import identifier
-from spikeline.secrets import Vault
 from spikeline.sinks import ddl, ledger, template
 from spikeline.sinks.destination import Destination
 from spikeline.sinks.feedback import refuse_feedback
@@ -22,7 +22,7 @@ from spikeline.timeline.profile import Stream
 class Setup:
     """Runs in one transaction. A trial is the same work, rolled back, so what it shows is what would happen."""
 
-    vault: Vault
+    databases: Databases
     config: SinkOptions
     streams: list[Stream]
     table_sources: dict[str, dict[str, Any]]
@@ -44,7 +44,7 @@ class Setup:
             raise InvalidInput(
                 f"Permission denied: the role lacks the INSERT privilege on {place}. Grant it."
             )
-        await refuse_feedback(connection, self.vault, table, self.table_sources)
+        await refuse_feedback(connection, self.databases, table, self.table_sources)
         self._check_partitioning(table)
         if config.sql_template:
             await template.judge(connection, config.sql_template, table)

@@ -71,10 +71,11 @@ async def source(agent, app, reader_url, monkeypatch):
     rest = Feed.rest
 
     async def counted_rest(feed, **detail):
-        follower.looks += 1
+        follower.looks += bool(detail)  # A poll that was skipped has nothing to report.
         await rest(feed, **detail)
 
     monkeypatch.setattr(Feed, "rest", counted_rest)
+    monkeypatch.setattr("spikeline.sources.postgres.stillness.LONGEST_SKIP_SECONDS", 0.08)
     return follower
 
 

@@ -21,6 +21,7 @@ from spikeline.sources.postgres.reader import Chunk, Reader
 from spikeline.sources.postgres.replication import attending
 from spikeline.sources.postgres.replication.follower import Follower
 from spikeline.sources.postgres.replication.slot import Slot
+from spikeline.sources.postgres.stillness import Stillness
 from spikeline.sources.postgres.transactions import writers_of
 from spikeline.sources.postgres.watching import NEEDS_A_SINK, watch
 from spikeline.store.jobs import Job
@@ -124,6 +125,7 @@ class PostgresConnector(PullConnector[PostgresConfig]):
             await watch(self.database, feed)
         reader = Reader(self.database, feed.position, feed.memos)
         feed.memos.clear()  # They can be large, and the reader has its own copy.
+        stillness = Stillness(self.database)
         while True:
             plan = await reader.look()
             await feed.reshape(plan.shape)
@@ -135,6 +137,9 @@ class PostgresConnector(PullConnector[PostgresConfig]):
                 spare=SPARE_CHUNKS,
             )
             await feed.rest(guarantee=reader.writers.guarantee, warning=reader.warning, progress=None)
+            # A view or a foreign table can change with no transaction at all.
+            while plan.table.is_stored and await stillness.excuses_poll():
+                await feed.rest()
 
     def _completed(self, table: Table) -> tuple[PostgresConfig, Plan, dict[str, str]]:
         """The config with a cursor and a time column where it had none, its plan, and the reasons."""

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 
 import anyio
@@ -88,16 +88,23 @@ class Database:
                 raise InvalidInput(f"'{self.config.table}' cannot be read: {explain(error)}.") from None
             await connection.execute("COMMIT")
 
-    @asynccontextmanager
-    async def _begun(self, lane: Lane, pulse: Pulse) -> AsyncIterator[Connection]:
-        loan = self.databases.connection(
+    async def snapshot(self) -> str:
+        async with self._loan(QUICK) as connection:
+            snapshot: str = await connection.fetchval("SELECT pg_catalog.txid_current_snapshot()::text")
+        return snapshot
+
+    def _loan(self, lane: Lane) -> AbstractAsyncContextManager[Connection]:
+        return self.databases.connection(
             self.config.dsn,
             self.config,
             application_name=lane.application_name,
             pool_size=1,
             timeout=lane.statement_seconds + 30,
         )
-        async with loan as connection, AsyncExitStack() as watch:
+
+    @asynccontextmanager
+    async def _begun(self, lane: Lane, pulse: Pulse) -> AsyncIterator[Connection]:
+        async with self._loan(lane) as connection, AsyncExitStack() as watch:
             with anyio.fail_after(SILENCE_SECONDS):
                 await connection.execute(
                     f"BEGIN ISOLATION LEVEL READ COMMITTED {lane.access}; {_SETTINGS} "
