@@ -47,13 +47,12 @@ class Rig:
     @asynccontextmanager
     async def database(self):
         """An empty database: its URL and a connection."""
-        url = self.postgres.create_database()
-        connection = await asyncpg.connect(url)
-        try:
-            yield url, connection
-        finally:
-            connection.terminate()
-            self.postgres.psql(self.postgres.url(), f"DROP DATABASE {url.rpartition('/')[2]} (FORCE)")
+        with self.postgres.database() as url:
+            connection = await asyncpg.connect(url)
+            try:
+                yield url, connection
+            finally:
+                connection.terminate()
 
     @asynccontextmanager
     async def spikeline(self):

@@ -43,10 +43,12 @@ def citus_url(citus):
 @pytest.fixture
 def store_url(postgres, request):
     """An empty store: on Citus if SPIKELINE_TEST_STORE is set."""
-    if not os.environ.get("SPIKELINE_TEST_STORE"):
-        return postgres.create_database()
-    wipe(url := request.getfixturevalue("citus_url"))
-    return url
+    if os.environ.get("SPIKELINE_TEST_STORE"):
+        wipe(url := request.getfixturevalue("citus_url"))
+        yield url
+    else:
+        with postgres.database() as url:
+            yield url
 
 
 @pytest.fixture
@@ -85,7 +87,8 @@ async def http(agent, settings):
 @pytest.fixture
 def app_url(postgres):
     """An empty database for tables to read."""
-    return postgres.create_database()
+    with postgres.database() as url:
+        yield url
 
 
 @pytest.fixture
@@ -98,7 +101,8 @@ async def app(app_url):
 @pytest.fixture
 def warehouse_url(postgres):
     """An empty database for sinks to write."""
-    return postgres.create_database()
+    with postgres.database() as url:
+        yield url
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ from spikeline.models import Reply
 from spikeline.overview import FAILING_STATES
 from spikeline.runtime.health import Health, read_health
 from spikeline.secrets import explain
+from spikeline.settings import Settings
 from spikeline.store import jobs
 from spikeline.store.jobs import Job
 from spikeline.tasks import task_group
@@ -93,14 +94,18 @@ async def _check_port(engine: Engine) -> _Result:
     )
 
 
+async def is_served(settings: Settings) -> bool:
+    """Whether what answers on the port says that it is Spikeline."""
+    async with httpx2.AsyncClient(timeout=PORT_SECONDS, trust_env=False) as http:
+        try:
+            return bool((await http.get(f"{settings.local_url}/healthz")).json()["server"] == "spikeline")
+        except (httpx2.HTTPError, ValueError, LookupError, TypeError):
+            return False
+
+
 async def _check_port_holder(engine: Engine, refusal: OSError) -> _Result:
     url = engine.settings.local_url
-    async with httpx2.AsyncClient(base_url=url, timeout=PORT_SECONDS, trust_env=False) as http:
-        try:
-            is_spikeline = (await http.get("/healthz")).json()["server"] == "spikeline"
-        except (httpx2.HTTPError, ValueError, LookupError, TypeError):
-            is_spikeline = False
-    if not is_spikeline:
+    if not await is_served(engine.settings):
         raise Unavailable(
             f"Spikeline cannot listen on {url}: {refusal.strerror}. "
             "Stop the program that holds the port, or set SPIKELINE_PORT and SPIKELINE_HOST."

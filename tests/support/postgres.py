@@ -5,6 +5,7 @@ import secrets
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -69,6 +70,15 @@ class Postgres(ThrowawayPostgres):
         name = f"test_{secrets.token_hex(6)}"
         self.psql(self.url(), f"CREATE DATABASE {name}")
         return self.url(name)
+
+    @contextmanager
+    def database(self):
+        """An empty database that goes again, since a server with thousands takes long to remove."""
+        url = self.create_database()
+        try:
+            yield url
+        finally:
+            self.psql(self.url(), f"DROP DATABASE {url.rpartition('/')[2]} (FORCE)")
 
     def psql(self, url, file_or_sql):
         return psql(url, file_or_sql)

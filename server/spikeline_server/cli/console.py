@@ -12,9 +12,6 @@ if TYPE_CHECKING:
     from anyio.abc import TaskGroup
 
     from spikeline.engine import Engine
-    from spikeline.settings import Settings
-
-PROBE_SECONDS = 5
 
 
 def console(
@@ -24,6 +21,7 @@ def console(
     as_json: AsJson = False,
 ) -> None:
     """Open the console in a browser, signed in. If no server is running, be one until interrupted."""
+    from spikeline.doctor import is_served
     from spikeline.engine import open_engine
     from spikeline_server import serving
     from spikeline_server.cli.running import load_settings, run
@@ -37,7 +35,7 @@ def console(
 
     async def open_console() -> None:
         settings = load_settings(host=host, port=port)
-        if await _is_served(settings):
+        if await is_served(settings):
             async with open_engine(settings, run_jobs=False) as engine:
                 await invite(engine)
             return
@@ -54,22 +52,13 @@ async def _invite(engine: "Engine", *, browser: bool, as_json: bool) -> None:
 
     import anyio
 
+    from spikeline.doctor import is_served
     from spikeline_server.console.passes import LINK_MINUTES, sign_in_link
 
-    while not await _is_served(engine.settings):
+    while not await is_served(engine.settings):
         await anyio.sleep(0.05)
     link = await sign_in_link(engine, engine.settings.url)
     typer.echo(json.dumps({"url": link}) if as_json else link)
     typer.echo(f"The link signs one browser in, within {LINK_MINUTES} minutes.", err=True)
     if browser:
         await anyio.to_thread.run_sync(webbrowser.open, link, abandon_on_cancel=True)
-
-
-async def _is_served(settings: "Settings") -> bool:
-    import httpx2
-
-    async with httpx2.AsyncClient(timeout=PROBE_SECONDS, trust_env=False) as http:
-        try:
-            return bool((await http.get(f"{settings.local_url}/healthz")).json()["server"] == "spikeline")
-        except (httpx2.HTTPError, ValueError, LookupError, TypeError):
-            return False

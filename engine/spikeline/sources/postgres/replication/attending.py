@@ -41,7 +41,8 @@ async def offer(connection: Connection, config: PostgresConfig, plan: Plan) -> s
     layout = await layout_of(connection, config, plan)
     lacking = await obstacles(connection, layout, has_slot=False, is_waived=False)
     readiness = f"It needs this first. {' '.join(lacking)}" if lacking else "The database is ready for it."
-    return f"mode: replication would show every change, deletes included. Ask the user: it {_FOOTPRINT} {readiness}"
+    offer = "mode: replication would show every change, deletes included."
+    return f"{offer} It needs the consent of the database's owner: it {_FOOTPRINT} {readiness}"
 
 
 async def has_deletes(connection: Connection, table: Table) -> bool:
