@@ -237,4 +237,5 @@ def test_any_cube_gets_sound_figures(rows, before, weight, limit):
         assert cause.errors == pytest.approx(sum(matched))
         assert 0 <= cause.expected < cause.errors
         assert 0 < cause.share <= 1
-        assert 0 < cause.strength < math.inf
+        # Errors with no traffic and no past have nothing to be measured against.
+        assert 0 < cause.strength < math.inf or (cause.strength, cause.rate) == (0, None)

@@ -21,6 +21,14 @@ def sole_values(cube: Cube) -> list[Cause]:
         excess, code = np.maximum(errors - expected, 0), int(np.argmax(errors))
         value, share = column.values[code], excess[code] / max(excess.sum(), 1)
         if value is not None and share >= NEARLY_ALL and 2 * earlier[code] <= earlier.sum():
-            cause = Cause([{name: value}], share, errors[code], expected[code], None, None, strength=0)
+            cause = Cause(
+                [{name: value}],
+                float(share),
+                float(errors[code]),
+                float(expected[code]),
+                None,
+                None,
+                strength=0,
+            )
             causes.append(cause)
     return causes
