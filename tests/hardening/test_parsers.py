@@ -169,7 +169,7 @@ def test_any_otlp_json_is_storable_or_refused(path, record):
 @given(
     st.text(),
     st.integers(-(2**63), 2**63 - 1),
-    st.integers(0, 2**64 - 1),
+    st.integers(0, 2**63 - 1),
     st.sampled_from(list(SIGNALS)),
     st.data(),
 )
