@@ -119,7 +119,7 @@ async def test_the_command_opens_a_running_server(agent, stranger, monkeypatch):
 
 
 async def test_the_command_says_when_another_program_holds_the_port(settings, monkeypatch):
-    monkeypatch.setattr("spikeline_server.cli.console.PROBE_SECONDS", 0.1)
+    monkeypatch.setattr("spikeline.doctor.PORT_SECONDS", 0.1)
     with socket.create_server((settings.host, settings.port)):
         result = await spikeline("console", "--no-browser")
     assert result.exit_code == 1

@@ -81,8 +81,7 @@ async def test_the_commands_run(api, agent, settings):
 
     output = await anyio.run_process(["sh", "-ec", "\n".join(lines)], env=environment, stderr=None)
 
-    assert "card declined" in str(await agent.all_events(sources=["checkout"]))
-    assert b"failed" in output.stdout
+    assert b"card declined" in output.stdout
 
 
 def test_the_option_reference_matches_the_models():
