@@ -8,7 +8,7 @@ from pathlib import Path
 
 import anyio
 import httpx2
-from mcp import Client, StdioServerParameters
+from mcp import Client, StdioServerParameters, stdio_client
 
 from bench.peers.environment import programs
 from bench.rig import BY_TENANT
@@ -40,9 +40,8 @@ class Tares:
             await anyio.sleep(0.25)
 
     def mcp(self):
-        return Client(
-            StdioServerParameters(command=str(programs() / "tares-mcp"), env=self._environment), mode="legacy"
-        )
+        command = StdioServerParameters(command=str(programs() / "tares-mcp"), env=self._environment)
+        return Client(stdio_client(command, errlog=subprocess.DEVNULL), mode="legacy")
 
     async def _answers(self):
         try:
@@ -65,7 +64,6 @@ async def running_tares():
             "TARESD_URL": url,
             "TARES_OTLP_GRPC_PORT": "off",
             "TARES_TRACING_ENABLED": "0",
-            "FASTMCP_LOG_LEVEL": "ERROR",
         }
         daemon = subprocess.Popen(
             [programs() / "taresd"], env=environment, cwd=folder, stdout=log, stderr=log

@@ -23,8 +23,9 @@ async def run(rig, report):
             source, rows, updated_at="now() - interval '1 day' * (2 - share) - interval '1 minute'"
         )
         config = {"dsn": url, "table": "orders", "cursor_column": "updated_at", "timeline": False}
-        # It loads the connector's libraries. dlt's imports are not timed either.
+        # These load the code. dlt's imports are not timed either.
         await agent.test_source(connector="postgres", config=config)
+        await agent.manage_sink(action="list")
         with rig.stopwatch() as first_load:
             await agent.create_source(name="orders", connector="postgres", config=config)
             sink = {"endpoint": our_url, "table": "orders", "inputs": ["orders"]}

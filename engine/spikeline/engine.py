@@ -2,6 +2,10 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import anyio
 
 from spikeline.analysis.investigation import Findings, Investigation
 from spikeline.postgres.databases import Databases
@@ -9,14 +13,16 @@ from spikeline.runtime.run import Runner
 from spikeline.runtime.supervisor import Supervisor
 from spikeline.secrets import Vault, remember
 from spikeline.settings import Settings
-from spikeline.sinks.operations import Sinks
 from spikeline.sources.intake import Intake
 from spikeline.sources.operations import Sources
 from spikeline.store.database import Store
 from spikeline.tasks import background
 from spikeline.timeline.query import Answer, Query, query_timeline
 from spikeline.timeline.upkeep import Upkeep
-from spikeline.triggers.operations import Triggers
+
+if TYPE_CHECKING:
+    from spikeline.sinks.operations import Sinks
+    from spikeline.triggers.operations import Triggers
 
 
 class Engine:
@@ -28,9 +34,20 @@ class Engine:
         self.store = store or Store(settings)
         self.databases = Databases(self.vault)
         self.sources = Sources(settings, self.store, self.vault, self.databases)
-        self.sinks = Sinks(self.store, self.vault, self.databases)
         self.intake = Intake(self.store, self.vault, self.sources.connector_of, self.admin_token)
-        self.triggers = Triggers(self.store, self.vault, self.investigate)
+
+    # Many servers have neither of these two, and a client's first tool list should not wait for them to load.
+    @cached_property
+    def sinks(self) -> "Sinks":
+        from spikeline.sinks.operations import Sinks
+
+        return Sinks(self.store, self.vault, self.databases)
+
+    @cached_property
+    def triggers(self) -> "Triggers":
+        from spikeline.triggers.operations import Triggers
+
+        return Triggers(self.store, self.vault, self.investigate)
 
     async def query(self, query: Query) -> Answer:
         return await query_timeline(self.store, query)
@@ -48,22 +65,29 @@ class Engine:
     def runners(self) -> dict[str, Runner]:
         return {
             "source": self.sources.run,
-            "trigger": self.triggers.run,
-            "sink": self.sinks.run,
+            "trigger": lambda run: self.triggers.run(run),
+            "sink": lambda run: self.sinks.run(run),
             "upkeep": Upkeep(self.store),
         }
 
 
 @asynccontextmanager
-async def open_engine(settings: Settings, *, run_jobs: bool = True) -> AsyncIterator[Engine]:
+async def open_engine(
+    settings: Settings, *, run_jobs: bool = True, delay: float = 0
+) -> AsyncIterator[Engine]:
     """Returns at once: the store opens in the background, and operations wait for it.
 
-    Without `run_jobs` it only answers, as a short command should.
+    Without `run_jobs` it only answers, as a short command should. `delay` puts off opening the store.
     """
     engine = Engine(settings)
+
+    async def open_store() -> None:
+        await anyio.sleep(delay)
+        await engine.store.hold_open()
+
     with closing(engine.databases):
         # The jobs stop before the store closes, so that they can hand their leases back.
-        async with background(engine.store.hold_open), AsyncExitStack() as stack:
+        async with background(open_store), AsyncExitStack() as stack:
             if run_jobs:
                 await stack.enter_async_context(
                     background(Supervisor(engine.store, engine.vault, engine.runners()).run)

@@ -13,7 +13,9 @@ from spikeline.engine import Engine, open_engine
 from spikeline.settings import Settings
 from spikeline.tasks import task_group
 from spikeline_server.mcp_server import SpikelineServer
-from spikeline_server.web.port import serve_port
+
+# A stdio client's handshake and tool list come within this, and should not share the process with other start-up work.
+HEAD_START_SECONDS = 0.1
 
 
 async def serve(
@@ -29,6 +31,7 @@ async def serve(
     # A batch makes thousands of short-lived objects, which at the usual threshold are scanned many times over.
     gc.set_threshold(20_000)
     client_left = anyio.Event()
+    delay = HEAD_START_SECONDS if stdio else 0
 
     async def talk_to_client(engine: Engine, serving: anyio.CancelScope) -> None:
         await SpikelineServer(engine, lives_with_client=True).run_stdio_async()
@@ -36,13 +39,16 @@ async def serve(
         serving.cancel()
 
     async with task_group() as conversation:
-        async with open_engine(settings) as engine, task_group() as tasks:
+        async with open_engine(settings, delay=delay) as engine, task_group() as tasks:
             if sys.platform != "win32":
                 tasks.start_soon(_cancel_on_signal, tasks.cancel_scope)
             if on_start:
                 await on_start(engine, tasks)
             if stdio:
                 conversation.start_soon(talk_to_client, engine, tasks.cancel_scope)
+            await anyio.sleep(delay)
+            from spikeline_server.web.port import serve_port
+
             await serve_port(engine, lives_with_client=stdio)
         if stdio and not client_left.is_set():
             # Everything else has stopped in order, but a read of standard input cannot be cancelled.

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that help is quick."""
 
+import gc
 from typing import Annotated
 
 import typer
@@ -50,4 +51,6 @@ def _before_any_command(
 
 
 def main() -> None:
+    # What is imported lives as long as the process, so collecting waits until a command's work begins.
+    gc.disable()
     app(prog_name="spikeline")

@@ -1,5 +1,6 @@
 """What every command shares: logging, settings, the event loop and the exit code."""
 
+import gc
 import json
 import logging
 import re

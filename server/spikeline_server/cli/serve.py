@@ -1,4 +1,3 @@
-import gc
 from functools import partial
 from typing import Annotated
 
@@ -14,13 +13,9 @@ def serve(
     catalog: Annotated[typer.FileBinaryRead | None, typer.Option(help="A catalog to apply at start.")] = None,
 ) -> None:
     """Run the MCP server on stdio, and the HTTP port unless another copy holds it."""
-    # What is imported lives as long as the process, so searching it for garbage would only slow the start.
-    gc.disable()
     from spikeline_server import serving
     from spikeline_server.cli.running import load_settings, run
 
-    gc.freeze()
-    gc.enable()
     on_start = None
     if catalog:
         from spikeline.catalog.applying import apply_at_start
