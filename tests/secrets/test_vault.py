@@ -108,13 +108,11 @@ async def test_each_kind_of_secret_serves_only_as_that_kind(vault):
 
 
 async def test_no_reference_reaches_a_token(vault):
-    token = await vault.token("admin")
+    await vault.token("admin")
     assert await vault.names() == []
     for name in ("admin", "token/admin", "../token/admin", "naming-key", "names"):
         with pytest.raises((MissingSecret, InvalidInput)):
             await vault.reveal_local(f"secret:{name}")
-    await vault.revoke_token("admin")
-    assert await vault.token("admin") != token
 
 
 async def test_the_environment_supplies_only_what_is_named_for_it(vault, monkeypatch):

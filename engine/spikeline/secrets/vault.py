@@ -82,10 +82,6 @@ class Vault:
             self._tokens_seen.add(token)
         return token
 
-    async def revoke_token(self, name: str) -> None:
-        """Ends a token. The next `token` call makes a new one."""
-        await self._cache.change(lambda items: items.remove(f"token/{name}"))
-
     async def protect(self, config: Config) -> Config:
         """A copy of the config in which each secret option holds a reference that exists and fits."""
         return await protect(self, config)

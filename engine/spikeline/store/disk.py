@@ -81,7 +81,7 @@ class LocalDisk(Disk):
         return free - size >= self._spare
 
     def temporary_bytes(self) -> int:
-        # The limit is for each process, and four queries may run at once, each with two helpers.
+        # The limit is for each process, and four queries may run at once, each with two parallel workers.
         return self._free() // 16
 
     def note_failed_write(self) -> None:

@@ -1,1 +1,1 @@
-"""Reads a Postgres table or view by following a cursor column. See docs/postgres.md."""
+"""Reads a Postgres table or view by following a cursor column, or a table by `replication`. See docs/postgres.md."""
