@@ -9,6 +9,7 @@ from spikeline.errors import Conflict, InvalidInput, MissingSecret
 from spikeline.models import stored_form
 from spikeline.postgres import Connection
 from spikeline.postgres.databases import Databases
+from spikeline.postgres.sql import literal
 from spikeline.replies import LIST_CHARACTERS, page_of, that_fit
 from spikeline.runtime.health import first_report
 from spikeline.runtime.run import Run
@@ -226,7 +227,7 @@ async def _unsaved(connection: Connection, connector: str, checked: Checked[Any]
     config = checked.config
     for label in config.labels:
         try:
-            await connection.fetchval("SELECT '' ~ $1", label.pattern)
+            await connection.execute(f"SELECT {label.sql(literal(''))}")
         except asyncpg.InvalidRegularExpressionError as error:
             raise InvalidInput(
                 f"The pattern of the label '{label.name}' is refused: {explain(error)}."

@@ -41,6 +41,8 @@ def load_settings(**flags: Any) -> Settings:
 
 
 def run(work: Callable[[], Awaitable[Result]], *, as_json: bool = False) -> Result:
+    gc.freeze()
+    gc.enable()
     with reporting_failure(as_json=as_json):
         return anyio.run(work, backend_options={"use_uvloop": sys.platform != "win32"})
 
