@@ -1,8 +1,12 @@
 """Webhooks and OTLP, until each push is acknowledged."""
 
+import time
+
+import psutil
+
 from bench import floors
 from bench.peers.tares import LABELS, running_tares
-from bench.rig import BY_TENANT, check_timeline
+from bench.rig import BY_TENANT, check_timeline, until_upkeep_rests
 from bench.senders import json_bodies, otlp_bodies, post_all
 from tests.support.agent import ADMIN_TOKEN
 
@@ -41,6 +45,26 @@ async def _tares_rates(rig, events):
     return rates
 
 
+async def _report_cost(rig, report, bodies, events):
+    """CPU time of an event, with the indexes and counts that follow it. The rest of the machine is the store."""
+
+    def seconds():
+        times = psutil.cpu_times()
+        return times.user + times.system, sum(server.cpu_times()[:2]), time.process_time()
+
+    async with rig.spikeline() as spikeline:
+        server = psutil.Process(spikeline.server.process.pid)
+        await spikeline.agent.create_source(name="app", connector="webhook", config={"labels": BY_TENANT})
+        headers, before = {**JSON, "Authorization": f"Bearer {ADMIN_TOKEN}"}, seconds()
+        await post_all(spikeline.server.environment["SPIKELINE_PORT"], "/ingest/app", headers, bodies, 1)
+        await until_upkeep_rests(spikeline.store_url)
+        machine, ours, sender = (
+            (now - then) / events * 1e6 for now, then in zip(seconds(), before, strict=True)
+        )
+    report.add("CPU of a pushed event in Spikeline", ours, "µs")
+    report.add("CPU of a pushed event in the store", machine - ours - sender, "µs")
+
+
 async def run(rig, report):
     events, singles = rig.sizes.rows // 2, rig.sizes.rows // 20
     tares = await _tares_rates(rig, max(BATCH, rig.sizes.slow_rows // 2))
@@ -49,6 +73,7 @@ async def run(rig, report):
     floor = await floors.decode_and_copy(rig, bodies)
     report.add("Webhook, batches of 1,000", ours, "events/s", "Tares", tares["batches"], at_least=100)
     report.add("Webhook, batches of 1,000", ours, "events/s", "decode and COPY, no HTTP", floor, at_least=0.5)
+    await _report_cost(rig, report, bodies, events)
     ours = await _ours(rig, "webhook", "/ingest/app", JSON, json_bodies(singles, 1), singles, 64)
     report.add(
         "Webhook, single events on 64 connections", ours, "events/s", "Tares", tares["singles"], at_least=50

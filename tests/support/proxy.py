@@ -6,6 +6,7 @@ import re
 from urllib.parse import urlsplit
 
 LOOPBACK = "127.0.0.1"
+CHUNKS_IN_FLIGHT = 32
 # The end of a query's text, which tells it from `READ COMMITTED` and `ON COMMIT DROP`.
 COMMIT = re.compile(rb"\bCOMMIT;?\s*\x00", re.IGNORECASE)
 COPY = re.compile(rb"\bCOPY\b")
@@ -136,11 +137,22 @@ class Proxy:
             await asyncio.gather(*pumps, return_exceptions=True)
 
     async def _chunks(self, reader, link):
-        with contextlib.suppress(OSError):
-            while chunk := await reader.read(256 * 1024):
-                await asyncio.sleep(self.delay)
-                await self._until_flowing(link)
-                yield chunk
+        # Reading goes on while a chunk is held, so that a delay does not also limit the rate.
+        in_flight, clock = asyncio.Queue(CHUNKS_IN_FLIGHT), asyncio.get_running_loop().time
+
+        async def receive():
+            with contextlib.suppress(OSError):
+                while chunk := await reader.read(256 * 1024):
+                    await in_flight.put((clock() + self.delay, chunk))
+            await in_flight.put(None)
+
+        receiving = asyncio.create_task(receive())
+        link.add_done_callback(lambda _: receiving.cancel())
+        while held := await in_flight.get():
+            due, chunk = held
+            await asyncio.sleep(max(0, due - clock()))
+            await self._until_flowing(link)
+            yield chunk
         await asyncio.sleep(self.close_delay)
         await self._until_flowing(link)
 
