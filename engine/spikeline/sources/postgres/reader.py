@@ -26,6 +26,7 @@ from spikeline.sources.postgres.plan import Plan, plan_for
 from spikeline.sources.postgres.position import PREPARED, START, Mark, Position
 from spikeline.sources.postgres.projection import CONTENT, Projection
 from spikeline.sources.postgres.transactions import Writers, writers_of
+from spikeline.tasks import task_group
 from spikeline.times import format_instant, now
 from spikeline.writer.copy import Rows
 
@@ -251,17 +252,26 @@ class Reader:
         may_be_met = any(block.mark is None or block.mark > position.top for block in self._memory.blocks)
         if position.floors or position.owed or position.pending or may_be_met or not cursor.column.indexed:
             return
-        horizon = await self._horizon(self._lane)
-        while horizon:
-            ahead = cursor.between(position.top, Mark(0, horizon), with_start=False)
-            async with self._database.reading(BULK) as connection:
-                end = await cursor.short_of(connection, ahead, self._database.config.limit, "ASC")
-            if end is None:
-                return
+        if not (horizon := await self._horizon(self._lane)):
+            return
+        following: str | None = None
+
+        async def find_end(start: Mark) -> None:
+            nonlocal following
+            ahead = cursor.between(start, Mark(0, horizon), with_start=False)
+            async with self._database.reading(self._lane) as connection:
+                following = await cursor.short_of(connection, ahead, self._database.config.limit, "ASC")
+
+        await find_end(position.top)
+        while (end := following) is not None:
             query = self._projection.over(
                 cursor.rows(cursor.between(position.top, Mark(0, end), with_start=False))
             )
-            if not (rows := await self._database.all_rows(query, self._projection.format)):
+            # The next range is found meanwhile, since a distant server is mostly waited for.
+            async with task_group() as tasks:
+                tasks.start_soon(find_end, Mark(0, end))
+                rows = await self._database.all_rows(query, self._projection.format)
+            if not rows:
                 return
             self.is_catching_up = True
             self._settle_at(end)
