@@ -9,6 +9,7 @@ import anyio
 
 from spikeline.analysis.investigation import Findings, Investigation
 from spikeline.postgres.databases import Databases
+from spikeline.postgres.pool import ignore_abandoned_statements
 from spikeline.runtime.run import Runner
 from spikeline.runtime.supervisor import Supervisor
 from spikeline.secrets import Vault, remember
@@ -79,6 +80,7 @@ async def open_engine(
 
     Without `run_jobs` it only answers, as a short command should. `delay` puts off opening the store.
     """
+    ignore_abandoned_statements()
     engine = Engine(settings)
 
     async def open_store() -> None:

@@ -67,7 +67,9 @@ async def test_a_catalog_applies(catalog, api, agent, http):
 
 async def test_the_commands_run(api, agent, settings):
     require(shutil.which("curl"), "needs curl")
-    await agent.create_source(name="checkout", connector="webhook", config={"id_field": "id"})
+    await agent.create_source(
+        name="checkout", connector="webhook", config={"id_field": "id", "key_field": "tenant_id"}
+    )
     lines = [
         line.partition(" | jq")[0]
         .replace("http://127.0.0.1:8750", settings.url)

@@ -7,6 +7,7 @@ connection that is not plainly reusable.
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from typing import Any
 
 import anyio
 import asyncpg
@@ -16,6 +17,19 @@ from spikeline.postgres import Connection
 from spikeline.postgres.abandoned import Abandoned
 
 IDLE_SECONDS = 60
+
+
+def ignore_abandoned_statements() -> None:
+    """Dropping a connection in mid-COPY can leave asyncpg a failed future, which asyncio would log as a crash."""
+    loop = asyncio.get_running_loop()
+    earlier = loop.get_exception_handler() or type(loop).default_exception_handler
+
+    def handle(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        is_lost = isinstance(context.get("exception"), asyncpg.ConnectionDoesNotExistError)
+        if not (is_lost and context["message"].startswith("Future exception")):
+            earlier(loop, context)
+
+    loop.set_exception_handler(handle)
 
 
 class Pool:
