@@ -20,7 +20,10 @@ def is_retryable(error: BaseException) -> bool:
         return str(error.sqlstate).startswith(_RETRYABLE_SQLSTATES)
     if isinstance(error, asyncpg.InterfaceError):
         # asyncpg has no class for a connection that was lost between two statements.
-        return "connection is closed" in str(error)
+        # The rollback that follows such a loss fails too, and hides it.
+        return "connection is closed" in str(error) or bool(
+            error.__context__ and is_retryable(error.__context__)
+        )
     if isinstance(error, asyncpg.InternalClientError):
         # Nor for one whose server has just said, between two statements, that it is ending the session.
         return "cannot switch to state" in str(error)
