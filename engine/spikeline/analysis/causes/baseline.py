@@ -3,7 +3,7 @@
 import numpy as np
 
 from spikeline.analysis.arrays import Floats, Ints
-from spikeline.analysis.causes.binomial import TINY, Counts, common_lift, expect
+from spikeline.analysis.causes.binomial import TINY, Tally, common_lift, expect
 
 JOINT_DIMENSIONS = 3
 
@@ -35,7 +35,7 @@ def usual_odds(
     return new * common_lift(errors, size, old)
 
 
-def _effects(values: Counts) -> tuple[Floats, float]:
+def _effects(values: Tally) -> tuple[Floats, float]:
     """Each value's multiplier, which is 1 unless it differs by more than chance, and the likelihood gained."""
     by_chance = np.log(np.count_nonzero(values.size)) + 1
     which = np.flatnonzero(np.abs(values.seen - values.expected) > 1)

@@ -18,24 +18,24 @@ def one_of(codes: Ints, wanted: Ints) -> Mask:
     return codes == wanted[0] if len(wanted) == 1 else np.isin(codes, wanted)
 
 
-class Counts(NamedTuple):
+class Tally(NamedTuple):
     """For each row, or group of rows: the cases seen, the cases expected, and cases plus controls."""
 
     seen: Floats
     expected: Floats
     size: Floats
 
-    def take(self, which: Ints | Mask) -> "Counts":
-        return Counts(*(counts[which] for counts in self))
+    def take(self, which: Ints | Mask) -> "Tally":
+        return Tally(*(counts[which] for counts in self))
 
-    def by(self, group: Ints, groups: int = 0) -> "Counts":
-        return Counts(*(sum_by(group, counts, groups) for counts in self))
+    def by(self, group: Ints, groups: int = 0) -> "Tally":
+        return Tally(*(sum_by(group, counts, groups) for counts in self))
 
-    def total(self) -> "Counts":
-        return Counts(*(counts.sum(keepdims=True) for counts in self))
+    def total(self) -> "Tally":
+        return Tally(*(counts.sum(keepdims=True) for counts in self))
 
-    def without(self, part: "Counts") -> "Counts":
-        return Counts(*(np.maximum(whole - some, 0) for whole, some in zip(self, part, strict=True)))
+    def without(self, part: "Tally") -> "Tally":
+        return Tally(*(np.maximum(whole - some, 0) for whole, some in zip(self, part, strict=True)))
 
     def lift(self, prior: float = 0.5) -> Floats:
         """The odds seen over the odds expected. `prior` made-up cases and controls keep it finite."""
@@ -61,8 +61,8 @@ class Counts(NamedTuple):
         return np.maximum(self.size - self.seen, 0), np.maximum(self.size - self.expected, 0)
 
 
-def expect(seen: Floats, size: Floats, odds: Floats) -> Counts:
-    return Counts(seen, size * odds / (1 + odds), size)
+def expect(seen: Floats, size: Floats, odds: Floats) -> Tally:
+    return Tally(seen, size * odds / (1 + odds), size)
 
 
 def common_lift(seen: Floats, size: Floats, odds: Floats) -> float:

@@ -8,13 +8,13 @@ from spikeline.analysis.arrays import Mask
 from spikeline.analysis.causes.binomial import common_lift, expect, one_of, sum_by
 from spikeline.analysis.causes.case_control import CaseControl
 from spikeline.analysis.causes.cube import Cause
-from spikeline.analysis.causes.search import Finding
+from spikeline.analysis.causes.search import Hypothesis
 
 
 class Explanation:
-    """One or more findings, taken together and compared with the other rows of `among`."""
+    """One or more hypotheses, taken together and compared with the other rows of `among`."""
 
-    def __init__(self, study: CaseControl, parts: list[Finding], among: Mask) -> None:
+    def __init__(self, study: CaseControl, parts: list[Hypothesis], among: Mask) -> None:
         self._study, self._parts = study, parts
         self._members = [self._rows_of(part) for part in parts]
         self._member = reduce(np.logical_or, self._members)
@@ -65,8 +65,8 @@ class Explanation:
             strength=self.strength,
         )
 
-    def _rows_of(self, part: Finding) -> Mask:
-        """The cube's rows in the finding, at any time."""
+    def _rows_of(self, part: Hypothesis) -> Mask:
+        """The cube's rows in the hypothesis, at any time."""
         columns, labels = self._study.cube.columns, self._study.labels
         groups = [list(part.options), *([label] for label in part.shared)]
         matches = [one_of(columns[labels.dimension[g[0]]].codes, labels.code[g]) for g in groups]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from spikeline.analysis.arrays import Floats, Ints, Mask
-from spikeline.analysis.causes.binomial import Counts, one_of, sum_by
+from spikeline.analysis.causes.binomial import Tally, one_of, sum_by
 from spikeline.analysis.causes.cube import Column
 
 MIN_SHARE = 0.001
@@ -54,10 +54,10 @@ class Labels:
         places = self._cells[dimension]
         return np.unique(groups * (places.max() + 1) + places, return_inverse=True)[1]
 
-    def tally(self, counts: Counts, rows: Ints) -> Counts:
+    def tally(self, counts: Tally, rows: Ints) -> Tally:
         """Each label's counts within `rows`."""
         counts = counts.take(rows)
-        tally = Counts(*np.zeros((3, len(self))))
+        tally = Tally(*np.zeros((3, len(self))))
         for dimension, cells in self._cells.items():
             first = self._first[dimension]
             for whole, part in zip(tally, counts.by(cells[rows], 1), strict=True):

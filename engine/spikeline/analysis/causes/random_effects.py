@@ -8,7 +8,7 @@ own, which is log-normal around its side's. The spread is fitted, so clean data 
 import numpy as np
 
 from spikeline.analysis.arrays import Floats, Mask
-from spikeline.analysis.causes.binomial import Counts
+from spikeline.analysis.causes.binomial import Tally
 
 _LOG_LIFTS = np.arange(-8, 10, 0.125)
 """The grid on which a cell's lift is integrated out."""
@@ -24,9 +24,9 @@ _PRIORS = (_densities / _densities.sum(axis=1, keepdims=True)).astype(np.float32
 """By spread, a cell's log lift and its side's log lift."""
 
 
-def random_effects_gain(cells: Counts, members: Mask) -> Floats:
+def random_effects_gain(cells: Tally, members: Mask) -> Floats:
     """For each row of `members`, the log likelihood gained by giving those cells another lift than the rest."""
-    fit = Counts(*(counts[:, None] for counts in cells)).fit(np.exp(_LOG_LIFTS))
+    fit = Tally(*(counts[:, None] for counts in cells)).fit(np.exp(_LOG_LIFTS))
     likelihood = np.exp(np.maximum(fit - fit.max(axis=1, keepdims=True), _MIN_LOG), dtype=np.float32)
     marginal = np.log(likelihood @ _PRIORS)
     inside, whole = members.astype(np.float32) @ marginal, marginal.sum(axis=1, keepdims=True)

@@ -10,7 +10,7 @@ from spikeline.analysis.causes.case_control import CaseControl
 from spikeline.analysis.causes.cube import Cause, Cube, Ranking
 from spikeline.analysis.causes.explanation import Explanation
 from spikeline.analysis.causes.no_baseline import sole_values
-from spikeline.analysis.causes.search import Finding, Search
+from spikeline.analysis.causes.search import Hypothesis, Search
 from spikeline.analysis.parameters import PARAMETERS, CauseParameters
 
 MAX_PARTS = 3
@@ -35,12 +35,14 @@ def search_segments(cube: Cube, limit: int = 5, parameters: CauseParameters = PA
 
 def _rank(study: CaseControl, limit: int) -> Ranking:
     everything = np.ones(len(study.rows), np.bool_)
-    findings = Search(study, everything).findings()
-    if not findings:
+    hypotheses = Search(study, everything).hypotheses()
+    if not hypotheses:
         return Ranking([], [])
-    parts, minor = _with_further_causes(study, findings[0], everything)
+    parts, minor = _with_further_causes(study, hypotheses[0], everything)
     best = Explanation(study, parts, everything)
-    others = [Explanation(study, [finding], everything) for finding in _nearest_first(findings)[: 2 * limit]]
+    others = [
+        Explanation(study, [hypothesis], everything) for hypothesis in _nearest_first(hypotheses)[: 2 * limit]
+    ]
     causes = []
     if best.stands_out():
         causes = _distinct(_causes([best, *minor, *filter(Explanation.stands_out, others)]), [], limit)
@@ -64,24 +66,26 @@ def _distinct(causes: Iterable[Cause], listed: list[Cause], limit: int) -> list[
     return list(islice(unseen(), limit))
 
 
-def _nearest_first(findings: list[Finding]) -> list[Finding]:
+def _nearest_first(hypotheses: list[Hypothesis]) -> list[Hypothesis]:
     """The best two, and then the best one with labels taken away, since it most often has a label too many."""
-    best = set(findings[0].labels)
-    return findings[:2] + sorted(findings[2:], key=lambda f: len(f.options) > 1 or not set(f.labels) < best)
+    best = set(hypotheses[0].labels)
+    return hypotheses[:2] + sorted(
+        hypotheses[2:], key=lambda f: len(f.options) > 1 or not set(f.labels) < best
+    )
 
 
 def _with_further_causes(
-    study: CaseControl, first: Finding, everything: Mask
-) -> tuple[list[Finding], list[Explanation]]:
-    """The first finding with those that explain what it leaves over, and any that is too minor to join them."""
+    study: CaseControl, first: Hypothesis, everything: Mask
+) -> tuple[list[Hypothesis], list[Explanation]]:
+    """The first hypothesis with those that explain what it leaves over, and any that is too minor to join them."""
     parts, parameters = [first], study.parameters
     for _ in range(MAX_PARTS - 1):
         so_far = Explanation(study, parts, everything)
         excess = so_far.excess + so_far.left_over
         least = parameters.further_share * excess
-        if so_far.left_over <= least or not (findings := Search(study, so_far.rest).findings()):
+        if so_far.left_over <= least or not (hypotheses := Search(study, so_far.rest).hypotheses()):
             break
-        further = findings[0]
+        further = hypotheses[0]
         added = Explanation(study, [further], so_far.rest)
         if added.excess < least or not added.rose_by(parameters.further_lift) or not added.stands_out():
             break

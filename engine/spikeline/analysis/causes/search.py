@@ -10,7 +10,7 @@ from functools import reduce
 import numpy as np
 
 from spikeline.analysis.arrays import Floats, Ints, Mask
-from spikeline.analysis.causes.binomial import TINY, Counts, common_lift, expect, sum_by
+from spikeline.analysis.causes.binomial import TINY, Tally, common_lift, expect, sum_by
 from spikeline.analysis.causes.case_control import CaseControl
 from spikeline.analysis.causes.random_effects import random_effects_gain
 
@@ -21,11 +21,11 @@ BEAM = 5
 """How many segments of each length are narrowed further."""
 MAX_SHORTLIST = 25
 MAX_CELLS = 2_000
-"""These bound the work of judging the best findings again with random effects."""
+"""These bound the work of judging the best hypotheses again with random effects."""
 
 
 @dataclass(frozen=True)
-class Finding:
+class Hypothesis:
     """The rows that have all of `shared` and any of `options`, which are values of one dimension."""
 
     shared: tuple[int, ...]
@@ -33,11 +33,11 @@ class Finding:
     gain: float
     """Log likelihood over that of errors having risen alike everywhere."""
     cost: float
-    """Log of the number of findings of this shape: the gain that chance alone could give one of them."""
+    """Log of the number of hypotheses of this shape: the gain that chance alone could give one of them."""
     excess: float
     """Cases beyond those that the other rows would lead one to expect."""
     totals: tuple[float, ...]
-    """Its cases, expected cases and size. Findings with equal totals are taken to cover the same rows."""
+    """Its cases, expected cases and size. Hypotheses with equal totals are taken to cover the same rows."""
 
     @property
     def labels(self) -> tuple[int, ...]:
@@ -61,12 +61,12 @@ class Search:
         self._rows = expect(cases, size, study.odds * self._rise)
         self._whole = self._rows.total()
 
-    def findings(self) -> list[Finding]:
+    def hypotheses(self) -> list[Hypothesis]:
         """Best first."""
-        found: list[Finding] = []
+        found: list[Hypothesis] = []
         parents: list[tuple[tuple[int, ...], float]] = [((), 0)]
         for _ in range(MAX_LABELS):
-            improved: set[Finding] = set()
+            improved: set[Hypothesis] = set()
             for parent, net in parents:
                 labels, tally = self._split(parent)
                 singles = self._singles(parent, labels, tally)
@@ -74,38 +74,42 @@ class Search:
                 improved.update(single for single in singles if single.net > net)
             found = _shortest(found)
             beam = sorted((f for f in found if f in improved), key=lambda f: -f.net)[:BEAM]
-            parents = [(finding.labels, finding.net) for finding in beam]
+            parents = [(hypothesis.labels, hypothesis.net) for hypothesis in beam]
         return self._rank(found) if found else []
 
-    def _rank(self, findings: list[Finding]) -> list[Finding]:
+    def _rank(self, hypotheses: list[Hypothesis]) -> list[Hypothesis]:
         """The two models err in opposite ways, so the final order is by the geometric mean of their gains."""
-        findings = _best_first(findings, np.array([finding.gain for finding in findings]), self._list_price)
-        shortlist, cell = self._shortlist(findings)
+        hypotheses = _best_first(
+            hypotheses, np.array([hypothesis.gain for hypothesis in hypotheses]), self._list_price
+        )
+        shortlist, cell = self._shortlist(hypotheses)
         if len(shortlist) < 2:
-            return findings
+            return hypotheses
         examples = np.unique(cell, return_index=True)[1]
-        members = np.array([self._rows_of(finding)[examples] for finding in shortlist])
-        gains = random_effects_gain(self._rows.by(cell), members) * [finding.gain for finding in shortlist]
-        return _best_first(shortlist, np.sqrt(gains), self._list_price) + findings[len(shortlist) :]
+        members = np.array([self._rows_of(hypothesis)[examples] for hypothesis in shortlist])
+        gains = random_effects_gain(self._rows.by(cell), members) * [
+            hypothesis.gain for hypothesis in shortlist
+        ]
+        return _best_first(shortlist, np.sqrt(gains), self._list_price) + hypotheses[len(shortlist) :]
 
-    def _shortlist(self, findings: list[Finding]) -> tuple[list[Finding], Ints]:
-        """The first findings, and each row's cell: its combination of labels in their dimensions."""
+    def _shortlist(self, hypotheses: list[Hypothesis]) -> tuple[list[Hypothesis], Ints]:
+        """The first hypotheses, and each row's cell: its combination of labels in their dimensions."""
         cell, used = np.zeros(len(self._rows.size), np.intp), set[int]()
-        for place, finding in enumerate(findings[:MAX_SHORTLIST]):
-            added = set(self._labels.dimension[list(finding.labels)].tolist()) - used
+        for place, hypothesis in enumerate(hypotheses[:MAX_SHORTLIST]):
+            added = set(self._labels.dimension[list(hypothesis.labels)].tolist()) - used
             finer = reduce(self._labels.split, added, cell)
             if finer.max() >= MAX_CELLS:
-                return findings[:place], cell
+                return hypotheses[:place], cell
             cell, used = finer, used | added
-        return findings[:MAX_SHORTLIST], cell
+        return hypotheses[:MAX_SHORTLIST], cell
 
-    def _rows_of(self, finding: Finding) -> Mask:
-        rows = self._labels.having(finding.options)
-        for label in finding.shared:
+    def _rows_of(self, hypothesis: Hypothesis) -> Mask:
+        rows = self._labels.having(hypothesis.options)
+        for label in hypothesis.shared:
             rows &= self._labels.having([label])
         return rows
 
-    def _split(self, parent: tuple[int, ...]) -> tuple[Ints, Counts]:
+    def _split(self, parent: tuple[int, ...]) -> tuple[Ints, Tally]:
         """The labels that could narrow `parent`, and the tally of each within it."""
         rows = self._rows.size > 0
         for label in parent:
@@ -114,16 +118,18 @@ class Search:
         labels = np.flatnonzero(tally.seen > 1)
         return labels, tally.take(labels)
 
-    def _singles(self, parent: tuple[int, ...], labels: Ints, tally: Counts) -> list[Finding]:
+    def _singles(self, parent: tuple[int, ...], labels: Ints, tally: Tally) -> list[Hypothesis]:
         gain = self._gain(tally)
         # Labels that the whole parent has, such as its aliases, would crowd out those that narrow it.
         if parent:
             gain[tally.size >= tally.size.max(initial=0) * (1 - TINY)] = 0
         best = np.argsort(self._cost[labels] - gain, kind="stable")[: 3 * BEAM]
         best = best[gain[best] > 0]
-        return self._findings(parent, labels[best, None].tolist(), tally.take(best), self._cost[labels[best]])
+        return self._hypotheses(
+            parent, labels[best, None].tolist(), tally.take(best), self._cost[labels[best]]
+        )
 
-    def _lists(self, parent: tuple[int, ...], labels: Ints, tally: Counts) -> list[Finding]:
+    def _lists(self, parent: tuple[int, ...], labels: Ints, tally: Tally) -> list[Hypothesis]:
         """For each dimension, the values that look more like each other than like the rest."""
         dimension, dimensions = self._labels.dimension[labels], self._labels.dimensions
         cost, alone = self._cost[labels], self._gain(tally)
@@ -148,7 +154,7 @@ class Search:
         best_alone = np.zeros(dimensions)
         np.maximum.at(best_alone, dimension[member], alone[member])
         lists = np.flatnonzero(self._gain(inside) > best_alone * (1 + TINY))
-        return self._findings(
+        return self._hypotheses(
             parent,
             [labels[member & (dimension == d)].tolist() for d in lists],
             inside.take(lists),
@@ -157,43 +163,43 @@ class Search:
             + np.log(dimensions),
         )
 
-    def _gain(self, inside: Counts) -> Floats:
+    def _gain(self, inside: Tally) -> Floats:
         gain = inside.llr() + self._whole.without(inside).llr()
         return np.where(inside.seen > inside.expected, gain, 0)
 
-    def _findings(
-        self, parent: tuple[int, ...], options: list[list[int]], inside: Counts, cost: Floats
-    ) -> list[Finding]:
+    def _hypotheses(
+        self, parent: tuple[int, ...], options: list[list[int]], inside: Tally, cost: Floats
+    ) -> list[Hypothesis]:
         # A rest that happens to be under its baseline adds nothing to the excess inside.
         rest = np.maximum(self._whole.without(inside).lift(), 1 / self._rise)
         excess = np.maximum(inside.seen - inside.expected_at(rest), TINY)
         figures = np.c_[self._gain(inside), cost + self._cost[list(parent)].sum(), excess].tolist()
         row_totals = np.transpose(inside).astype(np.float32).tolist()
         return [
-            Finding(parent, tuple(labels), gain, cost, excess, tuple(totals))
+            Hypothesis(parent, tuple(labels), gain, cost, excess, tuple(totals))
             for labels, (gain, cost, excess), totals in zip(options, figures, row_totals, strict=True)
         ]
 
 
-def _shortest(findings: list[Finding]) -> list[Finding]:
+def _shortest(hypotheses: list[Hypothesis]) -> list[Hypothesis]:
     """Of those that cover the same rows, only the shortest, in the earliest dimensions."""
-    shortest: dict[tuple[float, ...], Finding] = {}
-    for finding in sorted(findings, key=lambda finding: (len(finding.labels), finding.labels)):
-        shortest.setdefault(finding.totals, finding)
+    shortest: dict[tuple[float, ...], Hypothesis] = {}
+    for hypothesis in sorted(hypotheses, key=lambda hypothesis: (len(hypothesis.labels), hypothesis.labels)):
+        shortest.setdefault(hypothesis.totals, hypothesis)
     return list(shortest.values())
 
 
-def _best_first(findings: list[Finding], gains: Floats, list_price: float) -> list[Finding]:
-    cost, excess = np.array([(finding.cost, finding.excess) for finding in findings]).T
-    listed = np.array([finding.depth * (len(finding.options) > 1) for finding in findings])
+def _best_first(hypotheses: list[Hypothesis], gains: Floats, list_price: float) -> list[Hypothesis]:
+    cost, excess = np.array([(hypothesis.cost, hypothesis.excess) for hypothesis in hypotheses]).T
+    listed = np.array([hypothesis.depth * (len(hypothesis.options) > 1) for hypothesis in hypotheses])
     best = np.argmax(gains - cost)
     # Likelihood alone keeps only the worst-hit part of a cause, so it is weighted by the excess that is covered.
     coverage = excess / excess[best]
     scores = gains * coverage - cost - list_price * listed * gains[best]
-    ranked: dict[tuple[int, ...], Finding] = {}
-    for place in np.lexsort((-scores, [finding.net <= 0 for finding in findings])):
-        finding = findings[place]
+    ranked: dict[tuple[int, ...], Hypothesis] = {}
+    for place in np.lexsort((-scores, [hypothesis.net <= 0 for hypothesis in hypotheses])):
+        hypothesis = hypotheses[place]
         # Listing the parts of a better answer says nothing new.
-        if len(finding.options) == 1 or finding.shared not in ranked:
-            ranked[finding.labels] = finding
+        if len(hypothesis.options) == 1 or hypothesis.shared not in ranked:
+            ranked[hypothesis.labels] = hypothesis
     return list(ranked.values())
