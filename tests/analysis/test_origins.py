@@ -1,13 +1,16 @@
 """Faults in a simulated system, in which gateway calls checkout, and checkout calls inventory and then payments."""
 
 import random
+import re
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from bench.quality.services import public_faults
+from spikeline.analysis.metrics import Series
 from spikeline.analysis.origins import traces
+from spikeline.analysis.origins.metrics import kind_of
 
 CALLS = {"gateway": ["checkout"], "checkout": ["inventory", "payments"], "inventory": [], "payments": []}
 SINCE = datetime.now(UTC).replace(second=0, microsecond=0) - timedelta(minutes=30)
@@ -19,8 +22,8 @@ MS = 1_000_000
 class System:
     """Times are in nanoseconds."""
 
-    def __init__(self, fault=None, origin=None):
-        self._chance, self._fault = random.Random(1), (fault, origin)
+    def __init__(self, fault=None, origin=None, client_spans=True):
+        self._chance, self._fault, self._client_spans = random.Random(1), (fault, origin), client_spans
         self.spans = defaultdict(list)
         for second in range(0, 13 * 60, 3):
             self._is_faulty, self._trace = second >= 600, self._chance.randbytes(16).hex()
@@ -43,6 +46,8 @@ class System:
         return self._add(service, f"GET /{service}", 2, span, parent, start, end, failed), failed
 
     def _call(self, caller, callee, parent, start):
+        if not self._client_spans:
+            return (start, True) if self._has("dead", callee) else self._serve(callee, parent, start)
         span, lost = self._chance.randbytes(8).hex(), MS + 300 * MS * self._has("network", callee)
         end, failed = (start, True) if self._has("dead", callee) else self._serve(callee, span, start + lost)
         return self._add(caller, "GET", 3, span, parent, start, end + MS, failed), failed
@@ -60,6 +65,11 @@ def resource(service):
     return {"attributes": [{"key": "service.name", "value": {"stringValue": service}}]}
 
 
+def line(service, second, level="info", text="served", **fields):
+    at = SINCE + timedelta(seconds=second)
+    return {"time": at.isoformat(), "service": service, "level": level, "message": text, **fields}
+
+
 async def origins_of(agent, http, system):
     await agent.create_source(name="otel", connector="otlp")
     spans = [
@@ -71,9 +81,14 @@ async def origins_of(agent, http, system):
 
 async def assert_reproducible(agent, origin):
     for sentence, query in zip(origin["evidence"], origin["queries"], strict=True):
-        [measure], [group] = query["measures"], (await agent.query_timeline(**query))["groups"]
-        stated = float(sentence.partition(f": {measure} ")[2].partition(", against")[0].replace(",", ""))
-        assert stated == pytest.approx(float(group["measures"][measure]), rel=0.01)
+        [measure] = query["measures"]
+        stated = re.search(r" ([\d,.]*\d), against ([\d,.]*\d)", sentence.replace(measure, "")).groups()
+        periods = ({}, dict(zip(("since", "until"), origin["baseline"], strict=True)))
+        for figure, period in zip(stated, periods, strict=True):
+            [group] = (await agent.query_timeline(**query | period))["groups"]
+            assert float(figure.replace(",", "")) == pytest.approx(
+                float(group["measures"][measure]), rel=0.01
+            )
 
 
 @pytest.mark.parametrize(
@@ -97,6 +112,12 @@ async def test_the_origin_is_named_rather_than_its_victims(agent, http, fault, o
         assert not first["weak"]
         assert (first["path"][0], first["path"][-1]) == (origin, "gateway")
         assert (await agent.query_timeline(trace=first["trace_ids"][0]))["spans"]
+
+
+async def test_without_client_spans_a_dead_callee_comes_first_but_is_weak(agent, http):
+    first = (await origins_of(agent, http, System("dead", "inventory", client_spans=False)))[0]
+
+    assert (first["key"], first["weak"]) == ("inventory", True)
 
 
 async def test_a_log_outside_the_traces_does_not_outrank_them(agent, http):
@@ -129,10 +150,6 @@ async def test_a_sample_of_traces_gives_the_origin_with_exact_figures(agent, htt
     ids=["clearly first", "barely first", "named by its caller"],
 )
 async def test_logs_alone_are_ordered_by_onset_and_by_who_names_whom(agent, http, gap, message, is_weak):
-    def line(service, second, level="info", text="served"):
-        at = SINCE + timedelta(seconds=second)
-        return {"time": at.isoformat(), "service": service, "level": level, "message": text}
-
     lines = [line(service, second) for service in CALLS for second in range(0, 780, 2)]
     for second in range(610, 730, 2):
         lines += [
@@ -147,6 +164,39 @@ async def test_logs_alone_are_ordered_by_onset_and_by_who_names_whom(agent, http
 
     assert (first["key"], first["weak"]) == ("inventory", is_weak)
     await assert_reproducible(agent, first)
+
+
+async def test_in_logs_a_slow_service_explains_those_whose_errors_name_it(agent, http):
+    lines = []
+    for second in range(0, 780, 2):
+        is_slow = second >= 600
+        lines += [line(service, second, duration_ms=40 + second % 7) for service in ("inventory", "search")]
+        lines[-2]["duration_ms"] += 1500 * is_slow
+        for service in ("checkout", "cart"):
+            failure = ("error", "timeout calling inventory") if is_slow else ()
+            lines.append(line(service, second, *failure, duration_ms=60 + 1000 * is_slow))
+    await agent.create_source(name="logs", connector="webhook")
+    (await http.post("/ingest/logs", json=lines)).raise_for_status()
+
+    first = (await agent.investigate_spike(**WINDOW))["origins"][0]
+
+    assert first["key"] == "inventory"
+    assert first["path"] in (["inventory", "cart"], ["inventory", "checkout"])
+
+
+@pytest.mark.parametrize(
+    ("name", "reading", "attributes", "kind"),
+    [
+        ("http_requests_total", "rate", {"code": "200"}, "traffic"),
+        ("http_requests_total", "rate", {"code": "503"}, "errors"),
+        ("calls", "rate", {"attributes.status.code": "STATUS_CODE_ERROR"}, "errors"),
+        ("jobs_success_total", "rate", {}, "traffic"),
+        ("success_rate", "level", {}, "errors"),
+        ("http.server.request.duration", "mean", {"status": "500"}, "latency"),
+    ],
+)
+def test_a_series_is_known_by_its_name_and_its_outcome(name, reading, attributes, kind):
+    assert kind_of(Series("otel", name, "api", attributes, reading, {"name": name})) == kind
 
 
 async def test_a_part_of_the_public_faults(agent, http, public_data):

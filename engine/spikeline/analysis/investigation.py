@@ -14,7 +14,7 @@ from spikeline.analysis.conventions import service_name
 from spikeline.analysis.explanation import Subject, explain, with_suspects
 from spikeline.analysis.incidents import Incident, calm_period, incidents_of
 from spikeline.analysis.models import Findings, Investigation
-from spikeline.analysis.origins import Origins, find_origins
+from spikeline.analysis.origins import Origins, Question, find_origins
 from spikeline.analysis.periods import MINUTE, Period
 from spikeline.analysis.ranges import Asked, asked_of
 from spikeline.analysis.report.details import in_detail
@@ -36,7 +36,6 @@ from spikeline.timeline.relation import Snapshot, snapshot
 from spikeline.timeline.scope import Selection, select
 from spikeline.timeline.templates import with_templates
 
-MAX_ORIGINS = 5
 MIN_SHARED_WINDOW = 3 * MINUTE
 MAX_BASELINE_EVENTS = 500_000
 MIN_BASELINE_BUCKETS = 5
@@ -157,6 +156,7 @@ async def _origins(asked: Asked, subject: Subject, events: Snapshot, request: In
         scan.grid.width == MINUTE and window.length >= MIN_SHARED_WINDOW and baseline.since >= scan.grid.start
     )
     metrics = scan.metrics if fits and not (request.where or asked.fixed) else None
-    return await find_origins(
-        events, baseline=baseline, window=window, bad=request.bad, limit=MAX_ORIGINS, metrics=metrics
-    )
+    signal = subject.signal
+    bad = request.bad or (signal.bad if signal.priority == Priority.REJECTIONS else None)
+    question = Question(baseline, window, dict(bad or {}), is_about_traffic=signal.kind == "traffic")
+    return await find_origins(events, question, metrics, with_unlikely=bool(asked.fixed))

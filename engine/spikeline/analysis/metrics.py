@@ -18,6 +18,7 @@ from spikeline.timeline.scope import Selection
 
 MAX_SERIES = 5_000
 """For each source."""
+MAX_ATTRIBUTES = 8
 
 # These say what a metric is, and so are the same in all of its series.
 _DESCRIPTIVE = {"name", "__name__", "kind", "unit", "description", "temporality", "monotonic", "scope"}
@@ -35,6 +36,12 @@ class Series:
     identity: dict[str, str]
     """The condition on the metric's name, as `where` takes it."""
 
+    @property
+    def measure(self) -> str:
+        """What query_timeline measures it by. Prometheus stores no mean, so a derived one is the rate of its sum."""
+        measures = {"level": "avg(value)", "rate": "rate(value)", "mean": f"avg({self.name})"}
+        return measures[self.reading if self.name in self.identity.values() else "rate"]
+
 
 @dataclass(frozen=True)
 class Metrics:
@@ -50,6 +57,16 @@ class Metrics:
         for buckets in map(self.grid.buckets, periods):
             levels[:, buckets] = self.levels[:, buckets]
         return replace(self, levels=levels)
+
+    def telling_attributes(self, series: Series) -> dict[str, str]:
+        """As few as tell the series from the others of its metric and service."""
+        own, telling = (series.source, series.identity, series.service), dict[str, str]()
+        others = [each for each in self.series if (each.source, each.identity, each.service) == own]
+        for name, value in series.attributes.items():
+            alike = [each for each in others if each.attributes.get(name) == value]
+            if len(alike) < len(others) and len(telling) < MAX_ATTRIBUTES:
+                telling[name], others = value, alike
+        return telling
 
 
 async def read_metrics(selection: Selection, grid: Grid) -> Metrics:

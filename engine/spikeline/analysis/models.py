@@ -75,7 +75,8 @@ class Origin(Reply):
     """From it to its furthest victim."""
     trace_ids: list[str] = []
     queries: list[Query] = []
-    """Behind the evidence. Over `spike.baseline` they give the figures before."""
+    """Behind the evidence. Over `baseline` they give the figures before."""
+    baseline: tuple[str, str] | None = None
 
 
 class Affected(Reply):

@@ -55,6 +55,15 @@ class OriginParameters:
     """Minus the log of the chance that a given service shows a given kind of trouble."""
     victim_ratio: float = 3
     """A callee explains up to this many times its own evidence, so that noise explains no real trouble."""
+    notable: float = 1
+    """The evidence, in nats, below which a change is taken for noise and is not shown."""
+    victim_slowdown: float = 1.5
+    victim_failures: float = 2
+    """A service is on the path of victims if an operation takes this many times as long, or fails so much more."""
+    clear_lead: float = 3
+    """One service failed clearly before another if so many failures of each would have been expected in between."""
+    common_message_share: float = 0.1
+    """A service's failures began with the first of its errors that have this share of the commonest one's count."""
     strong: float = 6
     """The evidence, in nats, below which an origin is called weak."""
     margin: float = 2

@@ -1,5 +1,5 @@
 """Names the service where an incident began. The method is described in docs/causes.md."""
 
-from spikeline.analysis.origins.search import Origins, find_origins
+from spikeline.analysis.origins.search import Origins, Question, find_origins
 
-__all__ = ["Origins", "find_origins"]
+__all__ = ["Origins", "Question", "find_origins"]

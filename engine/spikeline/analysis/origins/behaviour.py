@@ -4,7 +4,7 @@ Each is counted for each run of the span that it belongs to, so a different mix 
 result often raises no error at all, and shows only as a step that stopped or a message that is new.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
@@ -16,7 +16,7 @@ from spikeline.analysis.origins.evidence import (
     share_z_squared,
     surprise,
 )
-from spikeline.analysis.origins.spans import span_figure
+from spikeline.analysis.origins.spans import Operations, span_figure
 from spikeline.analysis.origins.traces import Traces
 from spikeline.analysis.parameters import OriginParameters
 from spikeline.timeline.templates import template_sql, templates_of
@@ -95,3 +95,27 @@ def behaviour_evidence(steps: list[Step], parameters: OriginParameters) -> Itera
             figure,
             trace_ids=trace_ids if rose else (),
         )
+
+
+def possibly_dead(steps: list[Step], operations: Operations, parameters: OriginParameters) -> set[str]:
+    """The callees that a span no longer leads to, where no client span shows whether they are still called.
+
+    Of several, only the first to be called counts, since a request ends at its first failure.
+    """
+    client_spans = {(each.service, each.name) for each in operations if each.callee}
+    delays = {(each.service, each.name): before.delay_ms for each, (before, _) in operations.items()}
+    vanished: dict[tuple[str, str], list[Step]] = defaultdict(list)
+    for step in steps:
+        is_call = step.what == "span" and step.owner != step.service and step[:2] not in client_spans
+        fell = step.during.rate < step.before.rate
+        if (
+            is_call
+            and fell
+            and surprise(mix_z_squared(step.before, step.during, parameters), 1, parameters)
+            > parameters.prior_cost
+        ):
+            vanished[step.service, step.span].append(step)
+    return {
+        min(calls, key=lambda step: delays.get((step.owner, step.text), 0)).owner
+        for calls in vanished.values()
+    }

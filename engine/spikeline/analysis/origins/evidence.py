@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from spikeline.analysis.metrics import Series
 from spikeline.analysis.parameters import OriginParameters
 
 Kind = Literal["errors", "behaviour", "silence", "latency", "network", "resource", "traffic"]
@@ -24,6 +25,7 @@ class Figure(NamedTuple):
     type: EventType
     measure: str
     where: Mapping[str, str] = {}
+    series: Series | None = None
 
 
 @dataclass(frozen=True)

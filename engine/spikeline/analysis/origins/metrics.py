@@ -22,14 +22,15 @@ SERVICE_GRAPH = "traces_service_graph_"
 
 # What a metric measures, by the words of its name in OpenTelemetry's and Prometheus's conventions. The first wins.
 _KINDS: dict[Kind, str] = {
-    "errors": "errors? err fail(s|ed|ures?)? faults? exceptions? timeouts? 5xx success(es|ful)? availability uptime",
+    "errors": "errors? err fail(s|ed|ures?)? faults? exceptions? timeouts? 5xx success(es|ful)? availability",
     "resource": "cpu mem(ory)? heap gc disk queue pool threads? restarts?",
     "latency": r"latency lat duration delay response.time p\d\d",
     "traffic": "requests? reqs? calls? ops qps rps throughput (work)?load traffic network net rx tx messages",
 }
-_HIGHER_IS_BETTER = re.compile(r"\b(success(es|ful)?|availability|uptime)\b")
+_HIGHER_IS_BETTER = re.compile(r"\b(success(es|ful)?|availability)\b")
 _WORD = re.compile(r"[A-Z]+(?![a-z])\d*|5xx|[A-Z]?[a-z]+\d*")
-_MEASURES = {"level": "avg(value)", "rate": "rate(value)", "mean": "p50(value)"}
+_OUTCOME_NAME = re.compile(r"\b(status|code|outcome|result)$")
+_FAILED = re.compile(r"5(\d\d|xx)|(status_code_)?error|fail(ed|ure)", re.IGNORECASE)
 
 
 def service_graph(metrics: Metrics) -> Calls:
@@ -46,17 +47,18 @@ def metric_evidence(
 ) -> Iterator[Evidence]:
     known = ~np.isnan(metrics.levels)
     judged = np.flatnonzero(known[:, ~during].any(axis=1) & known[:, during].any(axis=1))
-    by_name: dict[str, list[int]] = defaultdict(list)
+    kinds = [kind_of(series) for series in metrics.series]
+    by_name: dict[tuple[str, Kind], list[int]] = defaultdict(list)
     for row in judged:
         if not metrics.series[row].name.startswith(SERVICE_GRAPH):
-            by_name[metrics.series[row].name].append(int(row))
-    comparisons = Counter((series.service, kind_of(series.name)) for series in metrics.series)
-    for name, rows in by_name.items():
-        kind, peers = kind_of(name), [metrics.series[row] for row in rows]
+            by_name[metrics.series[row].name, kinds[row]].append(int(row))
+    comparisons = Counter(zip((series.service for series in metrics.series), kinds, strict=True))
+    for (name, kind), rows in by_name.items():
+        peers = [metrics.series[row] for row in rows]
         # Where there are spans, they tell a service's own time from its waiting, and a metric of latency cannot.
         second_hand = kind == "latency" and any(series.service in traced for series in peers)
-        levels, scaled = _on_log_scale(name, metrics.levels[rows], during, parameters)
-        is_turned = _is_turned_round(name, metrics.levels[rows])
+        is_turned = kind == "errors" and _is_share_of_successes(name, metrics.levels[rows])
+        levels, scaled = _on_log_scale(metrics.levels[rows], is_turned, during, parameters)
         history = known[rows][:, ~during].sum(axis=1)
         own, variances = history / (history + parameters.peer_weight), np.nanvar(scaled[:, ~during], axis=1)
         variances = own * variances + (1 - own) * variances.mean()
@@ -67,11 +69,23 @@ def metric_evidence(
             z2 = z_squared(change, variance, parameters)
             evidence = weight * surprise(z2, comparisons[series.service, kind], parameters)
             claim = f"{name} {'rose' if (change > 0) != is_turned else 'fell'}"
-            yield Evidence(series.service, kind, evidence, claim, _figure(series), excess, name)
+            figure = Figure(series.service, "metric", series.measure, series.identity, series)
+            yield Evidence(series.service, kind, evidence, claim, figure, excess, name)
+
+
+def kind_of(series: Series) -> Kind:
+    """A counter of successes is traffic, and a counter of requests that ended badly is errors."""
+    kind = _kind_named(series.name)
+    if series.reading != "rate":
+        return kind
+    if _HIGHER_IS_BETTER.search(_words(series.name)):
+        return "traffic"
+    outcomes = (value for name, value in series.attributes.items() if _OUTCOME_NAME.search(_words(name)))
+    return "errors" if any(map(_FAILED.fullmatch, outcomes)) else kind
 
 
 @lru_cache(maxsize=4096)
-def kind_of(name: str) -> Kind:
+def _kind_named(name: str) -> Kind:
     """A metric with an unknown name is taken to measure something of the service's own."""
     for kind, words in _KINDS.items():
         if re.search(rf"\b({words.replace(' ', '|')})\b", _words(name)):
@@ -79,28 +93,22 @@ def kind_of(name: str) -> Kind:
     return "resource"
 
 
+@lru_cache(maxsize=4096)
 def _words(name: str) -> str:
     return " ".join(_WORD.findall(name)).lower()
 
 
-def _figure(series: Series) -> Figure:
-    # A histogram's point has no field named `value`, so it is measured by the metric's name.
-    is_histogram = series.reading == "mean" and series.name in series.identity.values()
-    measure = f"avg({series.name})" if is_histogram else _MEASURES[series.reading]
-    return Figure(series.service, "metric", measure, series.identity | series.attributes)
-
-
-def _is_turned_round(name: str, values: Floats) -> bool:
-    """Whether it is a share of successes, in percent or from 0 to 1."""
+def _is_share_of_successes(name: str, values: Floats) -> bool:
+    """In percent, or from 0 to 1."""
     return bool(_HIGHER_IS_BETTER.search(_words(name)) and np.nanmax(np.abs(values)) <= 100)
 
 
 def _on_log_scale(
-    name: str, values: Floats, during: Mask, parameters: OriginParameters
+    values: Floats, is_turned: bool, during: Mask, parameters: OriginParameters
 ) -> tuple[Floats, Floats]:
     """The values, turned round if need be so that more is worse, and their logarithms."""
     largest = float(np.nanmax(np.abs(values)))
-    if _is_turned_round(name, values):
+    if is_turned:
         whole = 1 if largest <= 1 else 100
         values, negligible = whole - values, parameters.negligible_failures * whole
     else:

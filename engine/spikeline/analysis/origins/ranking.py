@@ -25,20 +25,18 @@ _CAN_CAUSE: dict[Kind, tuple[Kind, ...]] = {
 
 
 @dataclass(frozen=True)
-class Suspect:
+class RankedService:
     service: str
     score: float
     evidence: list[Evidence]
     """Its own: the most surprising of each kind, strongest first."""
-    strength: float
-    """The part of that evidence which none of its callees explains."""
     path: list[str]
     """From it to the furthest caller that is in trouble too."""
 
 
 def rank(
     evidence: Iterable[Evidence], calls: Calls, suffering: set[str], parameters: OriginParameters
-) -> list[Suspect]:
+) -> list[RankedService]:
     """`suffering` names services that may be victims though they have no evidence of their own."""
     found: dict[str, list[Evidence]] = defaultdict(list)
     for piece in sorted(evidence, key=lambda piece: (-piece.surprise, piece.service, piece.claim)):
@@ -63,17 +61,16 @@ def rank(
     suspects = []
     for service, own in best.items():
         total = sum(weight(piece, parameters) for piece in own.values())
-        strength = total - sum(passed_on[service, kind] for kind in own)
-        credit = max(victims[service].values(), default=0) * strength / total
+        unexplained = total - sum(passed_on[service, kind] for kind in own)
+        credit = max(victims[service].values(), default=0) * unexplained / total
         reached = [
             path
             for caller, path in paths[service].items()
-            if caller in suffering or victims[service].get(caller, 0) >= 1
+            if caller in suffering or victims[service].get(caller, 0) >= parameters.notable
         ]
         strongest_first = sorted(own.values(), key=lambda piece: -piece.surprise)
-        suspects.append(
-            Suspect(service, strength + credit, strongest_first, strength, max(reached, key=len, default=[]))
-        )
+        longest = max(reached, key=len, default=[])
+        suspects.append(RankedService(service, unexplained + credit, strongest_first, longest))
     return sorted(suspects, key=lambda suspect: (-suspect.score, suspect.service))
 
 
@@ -81,6 +78,10 @@ def weight(piece: Evidence, parameters: OriginParameters) -> float:
     """The log Bayes factor of "this may be real". Unlike a surprise, it adds up to little over many kinds of noise."""
     chance = math.exp(-parameters.prior_cost)
     return math.log1p(chance * math.expm1(piece.surprise))
+
+
+def is_notable(piece: Evidence, parameters: OriginParameters) -> bool:
+    return weight(piece, parameters) >= parameters.notable
 
 
 def _explained(symptom: Evidence, causes: list[Evidence], parameters: OriginParameters) -> float:

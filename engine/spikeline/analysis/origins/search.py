@@ -2,7 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, field, replace
-from itertools import pairwise, takewhile
+from itertools import pairwise, product, takewhile
 from typing import NamedTuple
 
 from spikeline.analysis.arrays import Mask
@@ -10,14 +10,15 @@ from spikeline.analysis.conventions import service_name
 from spikeline.analysis.metrics import Metrics, read_metrics
 from spikeline.analysis.models import Origin
 from spikeline.analysis.origins import logs
-from spikeline.analysis.origins.activity import Activity, read_activity, silence_evidence
-from spikeline.analysis.origins.behaviour import Step, behaviour_evidence, read_steps
+from spikeline.analysis.origins.activity import Activity, read_activity, silence_evidence, traffic_evidence
+from spikeline.analysis.origins.behaviour import Step, behaviour_evidence, possibly_dead, read_steps
 from spikeline.analysis.origins.events import Events
-from spikeline.analysis.origins.evidence import Evidence
+from spikeline.analysis.origins.evidence import Evidence, Kind
 from spikeline.analysis.origins.metrics import metric_evidence, service_graph
-from spikeline.analysis.origins.ranking import Suspect, rank, weight
+from spikeline.analysis.origins.ranking import RankedService, is_notable, rank
 from spikeline.analysis.origins.report import describe
 from spikeline.analysis.origins.spans import Calls, Operations, read_operations, span_evidence, suffering
+from spikeline.analysis.origins.spread import Failures, read_failures, spread
 from spikeline.analysis.origins.traces import Traces
 from spikeline.analysis.parameters import PARAMETERS, OriginParameters
 from spikeline.analysis.periods import Period
@@ -26,21 +27,35 @@ from spikeline.timeline.filter import Where
 from spikeline.timeline.relation import Relation, Snapshot
 from spikeline.timeline.scope import Selection
 
+MAX_ORIGINS = 5
+
+
+class Question(NamedTuple):
+    baseline: Period
+    window: Period
+    bad: Where
+    """What counts as a failure. If it is empty, errors do."""
+    is_about_traffic: bool
+    """Unless it is, more or less traffic is taken for a side effect."""
+
 
 @dataclass
 class Telemetry:
     during: Mask
     """Which buckets are in the window."""
     bucket_seconds: float
+    seconds: tuple[float, float]
+    """The lengths of the baseline and the window."""
     activity: list[Activity]
     metrics: Metrics
     timings: logs.Timings
-    failures: logs.Failures
+    failures: Failures
     metrics_during: Mask
     """Like `during`, for the metrics' own buckets."""
     operations: Operations = field(default_factory=dict)
     calls: Calls = field(default_factory=set)
     steps: list[Step] = field(default_factory=list)
+    is_about_traffic: bool = False
 
     @property
     def known_calls(self) -> Calls:
@@ -53,24 +68,24 @@ class Origins(NamedTuple):
 
 
 async def find_origins(
-    snapshot: Snapshot,
-    *,
-    baseline: Period,
-    window: Period,
-    bad: Where | None = None,
-    limit: int = 5,
-    metrics: Metrics | None = None,
+    snapshot: Snapshot, question: Question, metrics: Metrics | None, *, with_unlikely: bool
 ) -> Origins:
-    """The services in which the window's trouble may have begun, best first. `metrics` may have been read already."""
+    """The services in which the window's trouble may have begun, best first. `metrics` may have been read already.
+
+    Those with next to no evidence are left out, unless `with_unlikely` is set and none is beyond doubt.
+    """
+    baseline, window, bad, is_about_traffic = question
     source_ids = [relation.stream.id for relation in snapshot.relations if _is_from_services(relation)]
     if not source_ids or baseline.since >= min(baseline.until, window.since):
         return Origins([], set())
-    events = Events(Selection(snapshot, source_ids=source_ids), baseline, window, bad or {})
-    telemetry = await read_telemetry(events, PARAMETERS.origins, metrics)
-    suspects, is_sure = await asyncio.to_thread(judge, telemetry, PARAMETERS.origins)
-    # Behind an origin that is beyond doubt, those with next to no evidence only cost time and space.
-    shown = [suspect for suspect in suspects[:limit] if suspect.score >= 1 or not is_sure]
-    return Origins(await describe(events, telemetry.activity, shown, is_sure), telemetry.known_calls)
+    parameters = PARAMETERS.origins
+    events = Events(Selection(snapshot, source_ids=source_ids), baseline, window, bad)
+    telemetry = replace(await read_telemetry(events, parameters, metrics), is_about_traffic=is_about_traffic)
+    suspects, is_sure = await asyncio.to_thread(judge, telemetry, parameters)
+    least = 0 if with_unlikely and not is_sure else parameters.notable
+    shown = [suspect for suspect in suspects[:MAX_ORIGINS] if suspect.score >= least]
+    described = await describe(events, telemetry.activity, telemetry.metrics, shown, is_sure)
+    return Origins(described, telemetry.known_calls)
 
 
 def _is_from_services(relation: Relation) -> bool:
@@ -89,10 +104,11 @@ async def read_telemetry(
     logging = [each for each in activity if each.type == "log"]
     timings = await logs.read_timings(events) if logging else {}
     may_blame = len(logging) > 1 and any(each.failures[during].any() for each in logging)
-    failures = await logs.read_failures(events) if may_blame else logs.Failures({}, {})
+    failures = await read_failures(events, parameters) if may_blame else Failures({}, {})
     telemetry = Telemetry(
         during,
         grid.width.total_seconds(),
+        (events.baseline.length.total_seconds(), events.window.length.total_seconds()),
         activity,
         metrics,
         timings,
@@ -106,35 +122,50 @@ async def read_telemetry(
     return replace(telemetry, operations=operations, calls=calls, steps=await read_steps(traces))
 
 
-def judge(telemetry: Telemetry, parameters: OriginParameters) -> tuple[list[Suspect], bool]:
+def judge(telemetry: Telemetry, parameters: OriginParameters) -> tuple[list[RankedService], bool]:
     """The suspects, and whether the first is beyond doubt."""
-    during, activity = telemetry.during, telemetry.activity
+    during, activity, seconds = telemetry.during, telemetry.activity, telemetry.seconds
     calls = telemetry.known_calls
     traced = {operation.service for operation in telemetry.operations}
+    callees = {callee for _, callee in calls}
+    unanswering = possibly_dead(telemetry.steps, telemetry.operations, parameters)
+    silences = list(silence_evidence(activity, during, callees - unanswering, parameters))
+    # A caller that stopped calling leaves the same spans as a callee that died, but not the same metrics.
+    stopped = {each.service for each in silences if each.figure.type == "metric"}
+    doubtful = (unanswering & {each.service for each in silences}) - stopped
+    # A callee's traffic follows its callers'.
+    entries = [each for each in activity if each.service not in callees and telemetry.is_about_traffic]
     untraced = [
-        *silence_evidence(activity, during, {callee for _, callee in calls}, parameters),
-        *logs.failure_evidence(activity, during, parameters),
+        *silences,
+        *traffic_evidence(entries, during, seconds, parameters),
+        *logs.failure_evidence(activity, during, seconds, parameters),
+        *logs.timing_evidence(telemetry.timings, parameters),
     ]
     evidence = [
         *span_evidence(telemetry.operations, parameters),
         *behaviour_evidence(telemetry.steps, parameters),
         *metric_evidence(telemetry.metrics, telemetry.metrics_during, traced, parameters),
-        *logs.timing_evidence(telemetry.timings, parameters),
         *untraced,
     ]
-    connected = {service for call in calls for service in call}
-    unconnected = [
-        each for each in untraced if each.service not in connected | traced and weight(each, parameters) > 1
-    ]
-    guessed, doubtful = _guess_calls(telemetry, unconnected)
+    connected = callees | {caller for caller, _ in calls} | traced
+
+    def having(kind: Kind, pieces: list[Evidence]) -> set[str]:
+        return {each.service for each in pieces if each.kind == kind and is_notable(each, parameters)}
+
+    failing, silent, slow = (having(kind, untraced) - connected for kind in ("errors", "silence", "latency"))
+    failing_logs = [each for each in activity if each.type == "log" and each.service in failing]
+    troubled = silent | (slow - failing)
+    guessed = spread(failing_logs, troubled, telemetry.failures, during, telemetry.bucket_seconds, parameters)
+    # A silent service may be dead and the cause of the failures, or idle and their victim.
+    if not guessed.is_clear or silent - failing:
+        doubtful |= failing
     # A log outside the traces, such as a proxy's, most likely repeats the failures that the traces show.
-    deepest = {
-        each.service for each in evidence if each.kind == "errors" and weight(each, parameters) > 1
-    } & traced
-    guessed |= {(each.service, service) for each in unconnected for service in deepest - {each.service}}
+    outside = set(product(failing | silent, having("errors", evidence) & traced))
+
+    victims = suffering(telemetry.operations, parameters)
     suspects = [
-        replace(suspect, path=_known_part(suspect.path, connected, doubtful))
-        for suspect in rank(evidence, calls | guessed, suffering(telemetry.operations), parameters)
+        replace(suspect, path=_known_part(suspect.path, calls | guessed.clear))
+        for suspect in rank(evidence, calls | guessed.calls | outside, victims, parameters)
     ]
     if not suspects:
         return [], False
@@ -143,29 +174,6 @@ def judge(telemetry: Telemetry, parameters: OriginParameters) -> tuple[list[Susp
     return suspects, bool(is_ahead and first.service not in doubtful)
 
 
-def _known_part(path: list[str], connected: set[str], doubtful: set[str]) -> list[str]:
-    known = list(
-        takewhile(lambda each: each in connected if path[0] in connected else each not in doubtful, path)
-    )
-    return known if len(known) > 1 else []
-
-
-def _guess_calls(telemetry: Telemetry, evidence: list[Evidence]) -> tuple[Calls, set[str]]:
-    """Links failing and silent services by their logs alone. Also gives those whose place is in doubt."""
-    messages = telemetry.failures.messages
-    failing, silent = (
-        {each.service for each in evidence if each.kind == kind} for kind in ("errors", "silence")
-    )
-    failing_logs = [each for each in telemetry.activity if each.type == "log" and each.service in failing]
-    order, is_clear = logs.spread(
-        failing_logs, telemetry.failures, telemetry.during, telemetry.bucket_seconds
-    )
-    calls = {(later, earlier) for earlier, later in pairwise(order)}
-    calls |= {
-        (one, other)
-        for one in failing
-        for other in silent - {one}
-        if logs.mentions(messages.get(one, []), other)
-    }
-    # A silent service may be dead and the cause of the failures, or idle and their victim.
-    return calls, set() if is_clear and not silent - failing else failing
+def _known_part(path: list[str], calls: Calls) -> list[str]:
+    known = list(takewhile(lambda link: link[::-1] in calls, pairwise(path)))
+    return path[: len(known) + 1] if known else []

@@ -106,16 +106,17 @@ def span_evidence(operations: Operations, parameters: OriginParameters) -> Itera
         yield from test(operations, parameters)
 
 
-def suffering(operations: Operations) -> set[str]:
-    """The services in which an operation fails twice as often, or takes half as long again, whoever is at fault."""
+def suffering(operations: Operations, parameters: OriginParameters) -> set[str]:
+    """The services in which an operation fails more often or takes longer, whoever is at fault."""
     return {
         operation.service
         for operation, (before, during) in operations.items()
         if before.own.number
         and during.own.number
         and (
-            during.whole_ms > 1.5 * before.whole_ms
-            or during.failed / during.own.number > 2 * (before.failed + 1) / before.own.number
+            during.whole_ms > parameters.victim_slowdown * before.whole_ms
+            or during.failed / during.own.number
+            > parameters.victim_failures * (before.failed + 1) / before.own.number
         )
     }
 

@@ -8,15 +8,13 @@ import numpy as np
 
 from spikeline.analysis.conventions import service_name
 from spikeline.analysis.detection import Panel
-from spikeline.analysis.metrics import MAX_SERIES, Series, read_metrics
+from spikeline.analysis.metrics import MAX_SERIES, Metrics, read_metrics
 from spikeline.analysis.parameters import PARAMETERS
 from spikeline.analysis.signals.counts import count_source, subjects_of
 from spikeline.analysis.signals.scan import Scan, Subject
 from spikeline.analysis.signals.signal import Finding, Priority, Signal
 from spikeline.analysis.views import View
 from spikeline.timeline.metrics import may_have_metrics
-
-MAX_ATTRIBUTES = 8
 
 
 async def metric_findings(scan: Scan, view: View) -> list[Finding]:
@@ -42,7 +40,7 @@ async def metric_findings(scan: Scan, view: View) -> list[Finding]:
     falls = replace(rises, direction=-1)
     findings = []
     for panel in (rises, falls):
-        findings += await scan.findings(panel, partial(_subject, view, metrics.series, panel), tests)
+        findings += await scan.findings(panel, partial(_subject, view, metrics, panel), tests)
     # Charts show the metric's own unit.
     return [
         replace(each, series=replace(each.series, values=values[[each.anomaly.row]])) for each in findings
@@ -73,22 +71,13 @@ async def silent_reporters(scan: Scan, view: View) -> list[Finding]:
     return [each for each in findings if each.level <= PARAMETERS.silent_share * each.usual]
 
 
-def _subject(view: View, everything: list[Series], panel: Panel, row: int) -> Subject:
-    """The series is selected by its service, and by as few attributes as tell it from the metric's others."""
-    series = everything[row]
+def _subject(view: View, metrics: Metrics, panel: Panel, row: int) -> Subject:
+    series = metrics.series[row]
     [relation] = (each for each in view.relations if each.stream.name == series.source)
-    others = [each for each in everything if each.identity == series.identity and each is not series]
     service = service_name(relation)
     segment = {service: series.service} if service and series.service != series.source else {}
-    others = [each for each in others if each.source == series.source and each.service == series.service]
-    for name, value in series.attributes.items():
-        alike = [each for each in others if each.attributes.get(name) == value]
-        if len(alike) < len(others) and len(segment) < MAX_ATTRIBUTES:
-            segment[name], others = value, alike
+    segment |= metrics.telling_attributes(series)
     own = view.of([relation]).in_segment(series.identity)
-    # Prometheus stores no mean, so one that was derived is stated as the rate of its sum.
     [name] = series.identity.values()
-    measures = {"level": "avg(value)", "rate": "rate(value)", "mean": f"avg({name})"}
-    measure = measures[series.reading if name == series.name else "rate"]
-    signal = Signal("metrics", Priority.METRIC, name, own, direction=panel.direction, measure=measure)
+    signal = Signal("metrics", Priority.METRIC, name, own, direction=panel.direction, measure=series.measure)
     return signal, own.in_segment(segment), segment
