@@ -5,13 +5,6 @@ from typing import NamedTuple
 
 from spikeline.postgres import Connection
 
-INSERT_SQL = """
-    INSERT INTO spikeline.batches (source_id, last_seq, rows, end_bytes)
-    SELECT source_id, last_seq, rows, bytes FROM log WHERE rows > 0
-    RETURNING stored_at
-"""
-"""Records the batch that a CTE named `log` describes."""
-
 
 class Batch(NamedTuple):
     last_seq: int

@@ -38,3 +38,7 @@ async def expire(connection: Connection, source_id: int, age: timedelta) -> None
         "DELETE FROM spikeline.item_versions WHERE source_id = $1 AND stored_at < now() - $2::interval",
         *(source_id, age),
     )
+
+
+async def delete_all(connection: Connection, source_id: int) -> None:
+    await connection.execute("DELETE FROM spikeline.item_versions WHERE source_id = $1", source_id)

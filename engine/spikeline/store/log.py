@@ -8,17 +8,19 @@ from typing import Any, NamedTuple
 from uuid import UUID, uuid4
 
 import asyncpg
+import msgspec
 
 from spikeline.core.errors import Unavailable
 from spikeline.normalize.labels import MAX_KEY_CHARACTERS as MAX_KEY_CHARACTERS
 from spikeline.normalize.reading import UNREADABLE_LEVEL
 from spikeline.postgres import Connection
+from spikeline.postgres.sql import literal, timestamp
 from spikeline.store import (
     batches,
     blocks,
     buffers,
+    item_versions,
     key_index,
-    leases,
     log_heads,
     seen,
     segments,
@@ -27,7 +29,7 @@ from spikeline.store import (
 )
 from spikeline.store.columnar.part import Part
 from spikeline.store.database import Store
-from spikeline.store.jobs import Job, revision_sql
+from spikeline.store.jobs import Job
 from spikeline.writer.copy import Rows, copy_in
 
 
@@ -66,16 +68,24 @@ class Superseded(Unavailable):
 
 
 class Append:
-    """One open transaction on a log, whose lock it holds."""
+    """One open transaction on a log, whose lock it holds. `connection.transaction()` cannot be nested in it."""
 
     def __init__(
-        self, store: Store, connection: Connection, source: Job, last_seq: int, log_bytes: int = 0
+        self,
+        store: Store,
+        connection: Connection,
+        source: Job,
+        last_seq: int,
+        log_bytes: int = 0,
+        ready_table_id: int | None = None,
     ) -> None:
         self._store = store
         self.connection = connection
         self.source = source
         self.start_seq = last_seq
         self._start_bytes = log_bytes
+        self._ready_table_id = ready_table_id
+        """The table that is set to take the first events, if there is one."""
         self.rows = 0
         self.bytes = 0
         self.unreadable_levels = 0
@@ -136,6 +146,8 @@ class Append:
         await state_blobs.delete(self.connection, self.source.id, names)
 
     async def _table(self) -> str:
+        if self._ready_table_id and not (self.rows or self.blocks):
+            return segments.table_name(self._ready_table_id)
         log_bytes = self._start_bytes + self.bytes
         return await segments.open_for_append(self.connection, self.source.id, self.last_seq, log_bytes)
 
@@ -148,41 +160,52 @@ class Append:
 async def appending(store: Store, source: Job, epoch: int | None = None) -> AsyncIterator[Append]:
     """Commits on leaving, unless the source has changed since it was loaded or its lease has a newer epoch.
 
-    A push needs no lease, and gives no epoch.
+    A push needs no lease, and gives no epoch. With one write it takes four round trips, since BEGIN and COMMIT each
+    share a message with a statement that has no result.
     """
     store.require_room()
-    async with store.writing() as connection, connection.transaction():
-        locked = await connection.fetchrow(
-            log_heads.locked_sql(f"last_seq, bytes, {buffers.BOUNDED_SINKS_SQL}"), source.id
-        )
-        if locked is None:
-            raise Superseded(source)
-        last_seq, log_bytes, bounded_sinks = locked
-        append = Append(store, connection, source, last_seq, log_bytes)
-        yield append
-        if bounded_sinks and append.rows:
-            await buffers.admit(connection, bounded_sinks, source.id, last_seq, append.rows, append.bytes)
-        if append.unreadable_levels:
-            await unreadable_levels.add(connection, source, append.unreadable_levels)
-        await _close_batch(append, epoch)
+    async with store.writing() as connection:
+        try:
+            await connection.execute(f"BEGIN; {log_heads.locked_sql('', str(source.id))}")
+            # As a statement of its own, it sees what the lock's last holder did.
+            table_sql = segments.ready_table_sql("$1", "logs.last_seq", "logs.bytes")
+            columns = f"last_seq, bytes, {table_sql}, {buffers.BOUNDED_SINKS_SQL}, clock_timestamp()"
+            head = await connection.fetchrow(log_heads.locked_sql(columns), source.id)
+            if head is None:
+                raise Superseded(source)
+            last_seq, log_bytes, table_id, bounded_sinks, locked_at = head
+            append = Append(store, connection, source, last_seq, log_bytes, table_id)
+            yield append
+            if bounded_sinks and append.rows:
+                await buffers.admit(connection, bounded_sinks, source.id, last_seq, append.rows, append.bytes)
+            if append.unreadable_levels:
+                await unreadable_levels.add(connection, source, append.unreadable_levels)
+            await _commit(append, epoch, locked_at)
+        except Exception:
+            if connection.is_in_transaction() and not connection.is_closed():
+                await connection.execute("ROLLBACK")
+            raise
     for block_id, part in append.blocks.items():
         store.local.note_replaced((), (), block_id, part)
     store.heads.advance(source.id, append.last_seq)
 
 
-async def _close_batch(append: Append, epoch: int | None) -> None:
-    # The fence is read under the log's lock, which a new owner also takes before it reads the position.
-    is_current = f"{revision_sql('$1')} = $5 AND {leases.has_epoch_sql('$1', 'coalesce($6, epoch)')}"
-    fenced_in = await append.connection.fetchrow(
-        f"""
-        WITH log AS ({log_heads.advance_sql(is_current)}), batch AS ({batches.INSERT_SQL})
-        SELECT (SELECT stored_at FROM batch) FROM log
-        """,
-        *(append.source.id, append.rows, append.bytes, append.position, append.source.revision, epoch),
+async def _commit(append: Append, epoch: int | None, stored_at: datetime) -> None:
+    source, position = append.source, append.position
+    arguments = (
+        *(source.id, source.revision, "NULL" if epoch is None else epoch, append.rows, append.bytes),
+        "NULL" if position is None else literal(msgspec.json.encode(position).decode()),
+        timestamp(stored_at),
     )
-    if fenced_in is None:
-        raise Superseded(append.source)
-    append.stored_at = fenced_in["stored_at"]
+    append.stored_at = stored_at if append.rows else None
+    try:
+        # It reads the epoch under the log's lock, which a new owner also takes before it reads the position.
+        await append.connection.execute(
+            f"SELECT spikeline.close_batch({', '.join(map(str, arguments))}); COMMIT"
+        )
+    except asyncpg.NoDataFoundError:
+        append.stored_at = None
+        raise Superseded(source) from None
 
 
 async def was_committed(store: Store, append: Append) -> bool:
@@ -236,4 +259,5 @@ async def purge(connection: Connection, source_id: int) -> None:
     await blocks.discard_all(connection, source_id)
     await batches.delete_all(connection, source_id)
     await seen.delete_all(connection, source_id)
+    await item_versions.delete_all(connection, source_id)
     await key_index.delete_all(connection, source_id)

@@ -31,19 +31,9 @@ async def delete(connection: Connection, source_id: int) -> None:
     await connection.execute("DELETE FROM spikeline.logs WHERE source_id = $1", source_id)
 
 
-def locked_sql(columns: str) -> str:
-    """Reads the row of source $1 once any append in flight has ended, and holds off others."""
-    return f"SELECT {columns} FROM spikeline.logs WHERE source_id = $1 FOR NO KEY UPDATE"
-
-
-def advance_sql(condition: str) -> str:
-    """Adds $2 events and $3 bytes to the log of source $1, and sets its position unless $4 is NULL."""
-    return f"""
-        UPDATE spikeline.logs
-        SET last_seq = last_seq + $2::int, bytes = bytes + $3, position = coalesce($4, position)
-        WHERE source_id = $1 AND {condition}
-        RETURNING source_id, last_seq, $2::int AS rows, bytes
-    """
+def locked_sql(columns: str, source_id: str = "$1") -> str:
+    """Reads a source's row once any append in flight has ended, and holds off others."""
+    return f"SELECT {columns} FROM spikeline.logs WHERE source_id = {source_id} FOR NO KEY UPDATE"
 
 
 async def wait_for_append(connection: Connection, source_id: int) -> None:

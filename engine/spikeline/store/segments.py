@@ -54,17 +54,24 @@ def table_name(table_id: int) -> str:
     return f"events_{table_id}"
 
 
+def ready_table_sql(source_id: str, last_seq: str, log_bytes: str) -> str:
+    """A subquery for the id of the open segment's table if it has room, which it sets to number the next events.
+
+    The caller holds the log's lock.
+    """
+    return f"""(
+        SELECT table_id FROM spikeline.segments
+        WHERE segments.source_id = {source_id} AND segments.last_seq IS NULL AND CASE
+            WHEN {last_seq} + 1 - first_seq < {FULL_EVENTS} AND {log_bytes} - first_bytes < {FULL_BYTES}
+            THEN setval(format('spikeline.events_%s_seq', table_id), {last_seq} + 1, false) > 0
+        END
+    )"""
+
+
 async def open_for_append(connection: Connection, source_id: int, last_seq: int, log_bytes: int) -> str:
     """The name of the table that takes the next events, set to number them. The caller holds the log's lock."""
     table_id: int | None = await connection.fetchval(
-        """
-        SELECT table_id FROM spikeline.segments
-        WHERE source_id = $1 AND last_seq IS NULL AND CASE
-            WHEN $2::bigint + 1 - first_seq < $4 AND $3::bigint - first_bytes < $5
-            THEN setval(format('spikeline.events_%s_seq', table_id), $2 + 1, false) > 0
-        END
-        """,
-        *(source_id, last_seq, log_bytes, FULL_EVENTS, FULL_BYTES),
+        f"SELECT {ready_table_sql('$1', '$2::bigint', '$3::bigint')}", source_id, last_seq, log_bytes
     )
     if table_id is None:
         await close(connection, source_id, last_seq)
