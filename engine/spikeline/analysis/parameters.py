@@ -49,6 +49,8 @@ class OriginParameters:
     """How many points of its own history count as much as a metric's history in the other services."""
     side_effect_weight: float = 0.3
     """The weight of changes that other services' faults also bring about, such as more or less traffic."""
+    symptom_weight: float = 0.7
+    """The weight of metrics of slowness and errors where no calls are known, since a callee may be their cause."""
     fan_out: float = 3
     """A callee explains a caller's excess that is up to this many times its own, as retries and loops multiply it."""
     prior_cost: float = 3

@@ -104,16 +104,16 @@ class Search:
         return hypotheses[:MAX_SHORTLIST], cell
 
     def _rows_of(self, hypothesis: Hypothesis) -> Mask:
-        rows = self._labels.having(hypothesis.options)
-        for label in hypothesis.shared:
+        return self._narrowed(self._labels.having(hypothesis.options), hypothesis.shared)
+
+    def _narrowed(self, rows: Mask, labels: tuple[int, ...]) -> Mask:
+        for label in labels:
             rows &= self._labels.having([label])
         return rows
 
     def _split(self, parent: tuple[int, ...]) -> tuple[Ints, Tally]:
         """The labels that could narrow `parent`, and the tally of each within it."""
-        rows = self._rows.size > 0
-        for label in parent:
-            rows &= self._labels.having([label])
+        rows = self._narrowed(self._rows.size > 0, parent)
         tally = self._labels.tally(self._rows, np.flatnonzero(rows))
         labels = np.flatnonzero(tally.seen > 1)
         return labels, tally.take(labels)

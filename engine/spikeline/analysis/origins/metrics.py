@@ -47,6 +47,7 @@ def metric_evidence(
 ) -> Iterator[Evidence]:
     known = ~np.isnan(metrics.levels)
     judged = np.flatnonzero(known[:, ~during].any(axis=1) & known[:, during].any(axis=1))
+    knows_calls = bool(traced or service_graph(metrics))
     kinds = [kind_of(series) for series in metrics.series]
     by_name: dict[tuple[str, Kind], list[int]] = defaultdict(list)
     for row in judged:
@@ -57,15 +58,19 @@ def metric_evidence(
         peers = [metrics.series[row] for row in rows]
         # Where there are spans, they tell a service's own time from its waiting, and a metric of latency cannot.
         second_hand = kind == "latency" and any(series.service in traced for series in peers)
+        is_symptom = kind in ("errors", "latency")
+        weight_of_rise = parameters.symptom_weight if is_symptom and not knows_calls else 1
+        if second_hand or kind == "traffic":
+            weight_of_rise = parameters.side_effect_weight
         is_turned = kind == "errors" and _is_share_of_successes(name, metrics.levels[rows])
         levels, scaled = _on_log_scale(metrics.levels[rows], is_turned, during, parameters)
         history = known[rows][:, ~during].sum(axis=1)
         own, variances = history / (history + parameters.peer_weight), np.nanvar(scaled[:, ~during], axis=1)
         variances = own * variances + (1 - own) * variances.mean()
-        changes = _sustained_changes(scaled, during, rises_only=kind in ("errors", "latency"))
+        changes = _sustained_changes(scaled, during, rises_only=is_symptom)
         excesses = np.nanmax(levels[:, during], axis=1) - _medians(levels[:, ~during])
         for series, change, variance, excess in zip(peers, changes, variances, excesses, strict=True):
-            weight = parameters.side_effect_weight if change < 0 or second_hand or kind == "traffic" else 1
+            weight = parameters.side_effect_weight if change < 0 else weight_of_rise
             z2 = z_squared(change, variance, parameters)
             evidence = weight * surprise(z2, comparisons[series.service, kind], parameters)
             claim = f"{name} {'rose' if (change > 0) != is_turned else 'fell'}"
