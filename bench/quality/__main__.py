@@ -12,7 +12,7 @@ from bench.quality.driver import throwaway_server
 
 PARTS = ["incidents", "quiet", "real", "series", "timing"]
 # Seeds below this one were seen while the method was developed.
-FIRST_SEED = 900_000
+FIRST_SEED = 920_000
 
 
 async def measure(options):

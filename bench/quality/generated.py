@@ -64,19 +64,28 @@ def shop_case(kind, seed):
         assert reply["spike"], "no spike"
         assert reply["spike"]["signal"] == "errors"
         assert same_segments(next(iter(reply["causes"]), {"segments": []})["segments"], hour.segments), (
-            "first cause"
+            f"first cause {hour.segments}"
         )
         if kind == "row change":
             assert "plan" in reply["changes"][0]["diff"]
         # The foot of a ramp is lost in the noise.
         assert abs(minute_of(reply["spike"]["onset"]) - hour.onset) <= (4 if kind == "slow ramp" else 1), (
-            "onset"
+            f"onset {hour.onset}"
         )
 
     return Case(list(shop_sources(hour, kind, seed)), check)
 
 
 CASES = {kind: partial(shop_case, kind) for kind in KINDS} | SCENARIOS
+
+
+def assert_figures_bear_out(reply):
+    if (spike := reply["spike"]) and spike["significant"] and spike.get("usual") is not None:
+        headline = reply["summary"].partition(": ")[0]
+        assert " fell" not in headline or spike["value"] < spike["usual"], "figures"
+        assert not (" rose" in headline or " spiked" in headline) or spike["value"] > spike["usual"], (
+            "figures"
+        )
 
 
 async def incidents(driver, seeds, kinds=(), verify=None):
@@ -92,9 +101,11 @@ async def incidents(driver, seeds, kinds=(), verify=None):
                     await verify(driver.agent, reply)
             try:
                 case.check(reply)
+                assert_figures_bear_out(reply)
                 right += 1
             except (AssertionError, LookupError) as error:
-                print(f"  miss: {kind}, seed {seed}, {error!r}: {reply['summary'].splitlines()[0][:400]}")
+                said = reply["summary"].splitlines()[0][:400]
+                print(f"  miss: {kind}, seed {seed} {case.variant}, {error!r}: {said}")
         print(f"{kind}: {right} of {len(seeds)}", flush=True)
         shares[kind] = right / len(seeds)
     return shares

@@ -1,12 +1,27 @@
-"""Spans and metric points in OTLP's JSON encoding. Each is a signal's name, a service and a record."""
+"""Log records, spans and metric points in OTLP's JSON encoding. Each is a signal's name, a service and a record."""
 
 from collections import defaultdict
 
 _ENVELOPES = {
+    "logs": ("resourceLogs", "scopeLogs", "logRecords"),
     "traces": ("resourceSpans", "scopeSpans", "spans"),
     "metrics": ("resourceMetrics", "scopeMetrics", "metrics"),
 }
 _ERROR, _SERVER, _CUMULATIVE = 2, 2, 2
+_SEVERITIES = {"info": 9, "warning": 13, "error": 17}
+_VALUE_TYPES = {str: "stringValue", int: "intValue", float: "doubleValue"}
+
+
+def log_record(service, time, level, message, **attributes):
+    record = {
+        "timeUnixNano": _nanoseconds(time),
+        "severityNumber": _SEVERITIES[level],
+        "body": {"stringValue": message},
+        "attributes": [
+            {"key": name, "value": {_VALUE_TYPES[type(value)]: value}} for name, value in attributes.items()
+        ],
+    }
+    return "logs", service, record
 
 
 def span(service, start, trace_id, span_id, parent_id, milliseconds, failed, name="handle"):

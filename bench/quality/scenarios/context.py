@@ -5,26 +5,27 @@ from bench.quality.scenarios.case import LONG_AGO, Case, assert_first_cause, at,
 
 @scenario
 def flag_through_users(hour):
-    """Logs name only users. A flag flips for some of their tenants, and something else is deployed."""
+    """Logs name only users. A flag flips for some of their tenants, and a harmless deploy follows."""
     tenants, flipped_at = range(1, 41), hour.onset - hour.uniform(0.3, 3)
     hit, users = (
         set(hour.sample(tenants, 8)),
         {user: 1 + user % 40 for user in range(1, hour.randrange(120, 900))},
     )
-    flags = []
+    # A flag's row may also name the user who last set it.
+    flags, audit = [], hour.choice([{}, {"user_id": 1}])
     for tenant in tenants:
         for number, name in enumerate(["new_pricing", "dark_mode"]):
-            row = {"id": 2 * tenant + number, "tenant_id": tenant, "flag": name, "enabled": False}
+            row = {"id": 2 * tenant + number, "tenant_id": tenant, "flag": name, "enabled": False} | audit
             flags.append((LONG_AGO, row))
             if tenant in hit and name == "new_pricing":
                 flags.append((flipped_at, row | {"enabled": True}))
             elif name == "dark_mode" and hour.random() < 0.3:
-                flags.append((hour.uniform(0, 60), row | {"enabled": True}))
-    events = []
+                flags.append((hour.uniform(hour.since, 60), row | {"enabled": True}))
+    events, service = [], hour.choice([{}, {"service": "api"}])
     for minute in hour.minutes(hour.uniform(80, 200)):
         user = hour.choice(list(users))
         error = hour.fails(minute, users[user] in hit, hour.choice(["card declined", "price not found"]))
-        events.append(hour.line(minute, error, user_id=user))
+        events.append(hour.line(minute, error, user_id=user, **service))
 
     def check(reply):
         hour.assert_spike(reply, "errors")
@@ -42,7 +43,7 @@ def flag_through_users(hour):
             table("users", [(LONG_AGO, {"id": user, "tenant_id": tenant}) for user, tenant in users.items()]),
             table("flags", flags, "tenant_id"),
             table("payments", [(hour.uniform(0, 60), {"id": order, "cents": 500}) for order in range(900)]),
-            log("deploys", [{"time": at(hour.onset - 0.5), "message": "deployed blog"}]),
+            log("deploys", [{"time": at(hour.onset - 0.5), "message": "deployed api"}]),
         ],
         check,
     )

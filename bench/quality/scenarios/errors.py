@@ -1,5 +1,6 @@
 """Errors that cascade, or that sources describe differently. Plain rises in one log are in `bench.quality.shop`."""
 
+from bench.quality.driver import COUNTED, Source
 from bench.quality.scenarios.case import ROUTES, SERVICES, Case, assert_first_cause, at, log, scenario
 
 
@@ -76,3 +77,48 @@ def message_in_event_field(hour):
         assert "ledger is locked" in reply["new_patterns"][0]["pattern"]
 
     return Case([log("logs", events)], check)
+
+
+@scenario
+def canary_in_heavy_traffic(hour):
+    """Hundreds of requests a second, counted by the minute. A new version takes a sliver of them, and fails."""
+    rate, share, failing = 10 ** hour.uniform(4, 5.5), hour.uniform(0.005, 0.03), hour.uniform(0.2, 0.6)
+    hour.onset, events = round(hour.onset), []
+    for minute in range(hour.since, 60):
+        load = rate * hour.lognormvariate(0, 0.1) / len(ROUTES)
+        versions = [("2.3.0", 1, hour.usual), *[("2.4.0", share, failing)] * hour.during(minute)]
+        for route in ROUTES:
+            for version, part, chance in versions:
+                n = round(load * part * hour.lognormvariate(0, 0.1))
+                failed = max(round(hour.gauss(n * chance, (n * chance) ** 0.5)), 0)
+                events.append(
+                    {"time": at(minute), "route": route, "version": version, "n": n, "failed": failed}
+                )
+
+    def check(reply):
+        hour.assert_spike(reply, "errors")
+        assert_first_cause(reply, {"version": "2.4.0"})
+
+    return Case([Source("requests", events, COUNTED)], check)
+
+
+@scenario
+def tenant_in_an_error_log(hour):
+    """Only errors are logged."""
+    tenants = [f"tenant-{number}" for number in range(hour.randrange(10, 60))]
+    hit = hour.choice(tenants)
+    events = [
+        hour.line(minute, "card declined", tenant_id=hour.choice(tenants), route=hour.choice(ROUTES))
+        for minute in hour.minutes(hour.uniform(2, 30))
+    ]
+    events += [
+        hour.line(minute, "card declined", tenant_id=hit, route=hour.choice(ROUTES))
+        for minute in filter(hour.during, hour.minutes(hour.uniform(10, 40)))
+    ]
+
+    def check(reply):
+        hour.assert_spike(reply, "errors")
+        assert_first_cause(reply, {"tenant_id": hit})
+        assert [each["key"] for each in reply["affected"]] == [hit], "affected"
+
+    return Case([log("errors", events, hour.choice(["tenant_id", None]))], check)

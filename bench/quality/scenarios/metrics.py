@@ -19,7 +19,7 @@ def _memory(hour, leaking, since):
     climb, points = hour.uniform(1, 15), []
     for name in SERVICES:
         usual, noise = hour.uniform(2e8, 9e8), hour.uniform(0.01, 0.08)
-        for minute in range(60):
+        for minute in range(hour.since, 60):
             growth = 4 * min(max(minute - since, 0) / climb, 1) * (name == leaking)
             time, memory = START + timedelta(minutes=minute), usual * (1 + growth) * hour.gauss(1, noise)
             points.append(otlp.gauge(name, time, "process.memory.usage", round(memory)))
@@ -43,7 +43,28 @@ def climbing_gauge(hour):
     return Case([_memory(hour, leaking, hour.onset)], check)
 
 
-@scenario
+@scenario(ages=())
+def growing_sawtooth(hour):
+    """A heap that is collected every few minutes grows fivefold, over a quarter of an hour or more."""
+    leaking, hour.onset, points = hour.choice(SERVICES), hour.uniform(15, 35), []
+    for name in SERVICES:
+        usual, period, height = hour.uniform(2e8, 9e8), hour.randrange(3, 15), hour.uniform(0.3, 1.5)
+        phase, climb = hour.randrange(period), hour.uniform(15, 60 - hour.onset)
+        for minute in range(60):
+            growth = 4 * min(max(minute - hour.onset, 0) / climb, 1) * (name == leaking)
+            used = usual * (1 + growth) * (1 + height * ((minute + phase) % period) / period)
+            time = START + timedelta(minutes=minute)
+            points.append(otlp.gauge(name, time, "jvm.memory.used", round(used * hour.gauss(1, 0.02))))
+
+    def check(reply):
+        # The foot of the growth is hidden by the first teeth.
+        hour.assert_spike(reply, "metrics", slack=8)
+        assert reply["spike"]["where"] == {"service": leaking}
+
+    return Case([Source("otel", points, connector="otlp")], check)
+
+
+@scenario(ages=["young", "older than the range"])
 def gauge_before_errors(hour):
     leaking = hour.choice(SERVICES)
     events = [

@@ -1,9 +1,9 @@
 """Ranges and windows that hold more, or less, than the incident."""
 
-from bench.quality.scenarios.case import Case, at, log, minute_of, scenario
+from bench.quality.scenarios.case import SERVICES, Case, at, log, minute_of, scenario
 
 
-@scenario
+@scenario(ages=())
 def second_incident(hour):
     """In little traffic, an hour after another."""
     hour.end, earlier = 60, hour.onset - hour.uniform(60, 80)
@@ -23,7 +23,7 @@ def second_incident(hour):
     return Case([log("logs", events)], check, {"since": at(-120)})
 
 
-@scenario
+@scenario(ages=())
 def wide_window(hour):
     """The window is fixed some minutes too early, before the deploy that broke things."""
     events = [
@@ -43,7 +43,7 @@ def wide_window(hour):
     return Case([log("logs", events), log("deploys", deploys)], check, window)
 
 
-@scenario
+@scenario(ages=())
 def long_range(hour):
     """Thirty days are asked for, of which three hours have data."""
     events = [
@@ -58,7 +58,7 @@ def long_range(hour):
     )
 
 
-@scenario
+@scenario(ages=())
 def outage_before_the_range(hour):
     hour.onset, hour.end = -hour.uniform(80, 130), -hour.uniform(1, 60)
     events = [
@@ -68,5 +68,27 @@ def outage_before_the_range(hour):
 
     def check(reply):
         assert reply["spike"] is None
+
+    return Case([log("logs", events)], check)
+
+
+@scenario(ages=())
+def incident_within_another(hour):
+    """One tenant has long been failing, and meanwhile a service that it does not use has a short outage."""
+    hour.onset, hour.end, outage = hour.uniform(15, 25), 60, hour.uniform(38, 52)
+    events = [
+        hour.line(minute, hour.fails(minute, tenant == "acme"), service="api", tenant=tenant)
+        for tenant in ["acme", "initech", "globex", "hooli"]
+        for minute in hour.minutes(hour.uniform(10, 20))
+    ]
+    events += [
+        hour.line(minute, "index missing" * (name == "search" and 0 <= minute - outage < 3), service=name)
+        for name in SERVICES[2:5]
+        for minute in hour.minutes(hour.uniform(10, 20))
+    ]
+
+    def check(reply):
+        hour.assert_spike(reply, "errors")
+        assert [abs(minute_of(each["onset"]) - outage) < 2 for each in reply["other_spikes"]] == [True]
 
     return Case([log("logs", events)], check)
