@@ -9,7 +9,7 @@ from datetime import datetime
 import pytest
 
 from spikeline.analysis.models import Findings, RankedCause
-from spikeline.analysis.report.size import shortened
+from spikeline.analysis.report.size import cut_to_size
 from spikeline.core.severity import Severity
 from spikeline.timeline.profile import Shape
 from tests.analysis.figures import run_checks
@@ -58,7 +58,7 @@ def test_a_cause_with_many_long_values_is_cut_and_says_so():
     segments = [{"url": f"/{number}/" + "x" * 200} for number in range(50)]
     cause = RankedCause(segments=segments, share=1, errors=900, expected=9, strength=20)
 
-    reply = shortened(Findings(summary="Errors spiked. " * 100, spike=None, causes=[cause])).as_json()
+    reply = cut_to_size(Findings(summary="Errors spiked. " * 100, spike=None, causes=[cause])).as_json()
 
     [shown] = reply["causes"]
     assert len(json.dumps(reply)) < 10_000
@@ -71,7 +71,7 @@ def test_a_summarys_calls_give_way_last():
         ["Errors spiked.", "Check:", *[f"query_timeline {json.dumps(['source'] * 120)}"] * 12]
     )
 
-    reply = shortened(Findings(summary=summary, spike=None)).as_json()
+    reply = cut_to_size(Findings(summary=summary, spike=None)).as_json()
 
     assert len(json.dumps(reply)) < 10_000
     assert reply["summary"].endswith('"]\n(Further calls did not fit.)')

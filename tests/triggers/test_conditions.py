@@ -92,8 +92,18 @@ async def test_errors_that_only_follow_traffic_are_no_spike(logs):
     await logs.add(*[(log if n % 20 else error)(ago=300 + n) for n in range(3600)])
     await logs.add(*[(log if n % 20 else error)(ago=n / 10) for n in range(2900)])
     assert await logs.would_fire("spike") == {}
+    assert await logs.would_fire("spike", min_severity="error") == {}, "its investigation sees the successes"
     await logs.add(*[error(ago=n / 10) for n in range(900)])
     assert await logs.would_fire("spike") == {None: 1045}
+
+
+async def test_a_nightly_job_is_no_spike(logs):
+    for day in (2, 1, 0):
+        await logs.add(*[log(ago=day * 86_400 + 20 * n) for n in range(250)])
+        await logs.add(*[error(ago=day * 86_400 + 4 * n) for n in range(60)])
+    assert await logs.would_fire("spike") == {}
+    await logs.add(*[error("other", ago=n) for n in range(200)])
+    assert await logs.would_fire({"aggregate": "spike", "group_by": "key"}) == {"other": 200}
 
 
 async def test_traffic_after_a_long_silence_is_judged_by_its_share_of_errors(logs):

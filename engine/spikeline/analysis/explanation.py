@@ -10,10 +10,11 @@ import anyio.to_thread
 from spikeline.analysis.comparison import Comparison, Contrast, added
 from spikeline.analysis.concurrency import both_results, for_each
 from spikeline.analysis.context.changes import Edit
-from spikeline.analysis.context.entities import EntityCounter, Population, lists_entities
+from spikeline.analysis.context.entities import EntityCounter, lists_entities
 from spikeline.analysis.context.gather import Surroundings
 from spikeline.analysis.context.members import relisted, with_changed_alike
 from spikeline.analysis.context.messages import Messages, new_messages
+from spikeline.analysis.context.populations import Population, named_in_question
 from spikeline.analysis.context.suspects import Suspect, rank_edits
 from spikeline.analysis.context.traits import SharedValue
 from spikeline.analysis.cubes import is_sampled
@@ -61,6 +62,8 @@ class Explanation:
     is_sampled: bool
     messages: Messages
     populations: list[Population]
+    owners: list[Population]
+    """The populations, and any entities that only the question names."""
     affected: list[Affected]
     traits: list[SharedValue]
     edits: list[Edit]
@@ -92,7 +95,8 @@ async def explain(subject: Subject, surroundings: Surroundings) -> Explanation:
             comparison, main, (messages if subject.signal.is_errors else Messages()).is_new_error_sql
         )
         populations = await counter.populations(surroundings.entities, surroundings.tables)
-    edits = await surroundings.edits(populations, window, width)
+    owners = named_in_question(subject.signal.view, surroundings.entities, populations)
+    edits = await surroundings.edits([*populations, *owners], window, width)
     if subject.signal.kind == "errors":
         populations = [with_changed_alike(each, edits) for each in populations]
     if causes and populations and lists_entities(causes[0], comparison, populations[0].names):
@@ -114,7 +118,8 @@ async def explain(subject: Subject, surroundings: Surroundings) -> Explanation:
         is_sampled=is_sampled(counts),
         messages=messages,
         populations=populations,
-        affected=await surroundings.affected(populations[0], telling) if populations else [],
+        owners=[*populations, *owners],
+        affected=await surroundings.affected(populations, telling) if populations else [],
         traits=traits,
         edits=edits,
         surroundings=surroundings,
@@ -123,7 +128,7 @@ async def explain(subject: Subject, surroundings: Surroundings) -> Explanation:
 
 async def with_suspects(found: Explanation, subject: Subject, origins: list[Origin]) -> Explanation:
     blamed = _blamed(subject.lead, found.causes, origins)
-    rank = partial(rank_edits, found.edits, found.populations, blamed, subject.window.since)
+    rank = partial(rank_edits, found.edits, found.owners, blamed, subject.window.since)
     return replace(found, suspects=await anyio.to_thread.run_sync(rank))
 
 
@@ -157,7 +162,8 @@ async def _attribute(
     if attribution.causes or not lead or not lead.segment or not counts:
         return attribution
     [inside] = await comparison.by_source([Filter.as_stored(lead.segment).sql])
-    return or_where_found(attribution, lead, added(inside.values()), added(counts.values()))
+    part, whole = added(inside.values()), added(counts.values())
+    return or_where_found(attribution, lead, part, whole, shows_traffic=comparison.shows_traffic)
 
 
 def _blamed(lead: Finding | None, causes: list[RankedCause], origins: list[Origin]) -> Collection[str]:

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from math import log
 
 import numpy as np
 
 from spikeline.analysis.arrays import Mask
+from spikeline.analysis.concurrency import for_each
 from spikeline.analysis.parameters import PARAMETERS
 from spikeline.analysis.periods import DAY, MINUTE, Grid, Period
 from spikeline.analysis.report.wording import clock
@@ -51,9 +53,7 @@ async def incidents_of(store: Store, scan: Scan, findings: Sequence[Finding]) ->
     for _ in range(MAX_EXAMINED):
         if not remaining or len(incidents) == MAX_INCIDENTS:
             break
-        least = PARAMETERS.lead_share * _urgency(scan, remaining[0])
-        able = (each for each in _alongside(remaining[0], remaining) if _urgency(scan, each) >= least)
-        lead = min(able, key=_precedence)
+        lead = _lead(scan, remaining)
         members = _alongside(lead, remaining)
         alike = [each for each in members if each.signal.priority == lead.signal.priority]
         habit, ago = await usual_shift(store, lead)
@@ -66,6 +66,8 @@ async def incidents_of(store: Store, scan: Scan, findings: Sequence[Finding]) ->
             members = [each for each in alike if each.signal.noun == lead.signal.noun]
         else:
             window = await _window(scan, lead, alike)
+            separate = await _separate(lead, window, alike)
+            members = [each for each in members if each not in separate]
             elsewhere = [
                 each for each in findings if each.signal.kind == lead.signal.kind and each not in members
             ]
@@ -99,6 +101,58 @@ def calm_period(grid: Grid, calm: Mask, excluded: Mask, window: Period) -> Perio
     return grid.period(int(run[0]), int(run[-1]) + 1)
 
 
+def _lead(scan: Scan, findings: Sequence[Finding]) -> Finding:
+    """The most urgent finding, which is the first, or one that moved with it and is earlier in the order of signals."""
+    first = findings[0]
+    least = PARAMETERS.lead_share * _urgency(scan, first)
+    able = [each for each in _alongside(first, findings) if _urgency(scan, each) >= least]
+    # A climbing gauge or a surge may bring about a burst of errors. But an outage does not end when a burst does.
+    if first.signal.priority < Priority.TRAFFIC:
+        able = [each for each in able if not _is_interlude(each, first)]
+    return min(able, key=_precedence)
+
+
+def _is_interlude(finding: Finding, other: Finding) -> bool:
+    """Whether it began well after the other, and was over before it."""
+    width = max(finding.grid.width, other.grid.width)
+    return (
+        finding.window.since - other.window.since >= PARAMETERS.calm_buckets * width
+        and other.window.until - finding.window.until > width
+    )
+
+
+def _begins_at(finding: Finding, onset: datetime) -> bool:
+    return abs(finding.window.since - onset) < PARAMETERS.calm_buckets * finding.grid.width
+
+
+async def _separate(lead: Finding, window: Period, alike: Sequence[Finding]) -> list[Finding]:
+    """Those that only overlap the incident in time: they began well before or after it, and in other events."""
+    if lead.signal.kind == "metrics":
+        return []
+    alike = [each for each in alike if each.grid == lead.grid]
+    apart = [each for each in alike if each is not lead and not _begins_at(each, window.since)]
+    # Everything lies within the whole, so the incident's clearest part stands for it.
+    core = max(
+        (each for each in alike if each not in apart),
+        key=lambda each: (bool(each.segment), -len(each.part.sources), each.anomaly.evidence),
+    )
+    apart = apart[:MAX_EXAMINED]
+    shares = await for_each(partial(_shared_excess, core), apart)
+    return [each for each, share in zip(apart, shares, strict=True) if share < 0.5]
+
+
+async def _shared_excess(one: Finding, other: Finding) -> float:
+    """The share of the later finding's change that lies in the earlier one's events."""
+    earlier, later = sorted((one, other), key=lambda each: each.window.since)
+    both = later.part.of(each for each in later.part.relations if each.stream.name in earlier.part.sources)
+    if not both.relations or not earlier.segment:
+        return float(bool(both.relations))
+    signal = replace(later.signal, condition=later.condition)
+    cases, _ = await count_by_bucket(signal, both, later.grid, [earlier.segment])
+    inside = replace(later, series=replace(later.series, values=cases * (later.series.exposure > 0)))
+    return inside.excess / later.excess if later.excess else 1
+
+
 def _urgency(scan: Scan, finding: Finding) -> float:
     weight = PARAMETERS.priority_weight**finding.signal.priority
     if finding.signal.priority == Priority.END_OF_DATA:
@@ -127,20 +181,26 @@ def _alongside(finding: Finding, findings: Sequence[Finding]) -> list[Finding]:
 
 async def _window(scan: Scan, lead: Finding, alike: Sequence[Finding]) -> Period:
     """In a cascade the loudest service is seldom the first, so any part with clear evidence may set the onset."""
+    least = PARAMETERS.onset_evidence_share * lead.anomaly.evidence
+    strong = [each for each in alike if each.grid == lead.grid and each.anomaly.evidence >= least]
     clear = [
         each
-        for each in alike
-        if each.grid == lead.grid
-        and each.anomaly.evidence >= PARAMETERS.onset_evidence_share * lead.anomaly.evidence
+        for each in strong
+        if lead.window.since - each.window.since <= PARAMETERS.spread_buckets * lead.grid.width
         and each.segment.keys() == lead.segment.keys()
         and (each.segment, each.part.sources) != (lead.segment, lead.part.sources)
         and (each.segment or len(each.part.sources) == 1 == len(lead.part.sources))
     ]
     first = min([lead, *clear], key=lambda each: each.window.since)
-    onset, end = first.window.since, lead.window.until
+    onset = first.window.since
+    # A burst in another part may make the rest of the incident look calm in the whole.
+    last = max(
+        [lead, *(each for each in strong if _begins_at(each, onset))], key=lambda each: each.window.until
+    )
+    end = last.window.until
     if MINUTE < lead.grid.width <= DAY and lead.signal.kind != "metrics" and lead.anomaly.baseline.any():
         onset = await _edge(first, onset, rising=True)
-        end = await _edge(lead, end, rising=False) if end < lead.grid.until and not scan.fixed else end
+        end = await _edge(last, end, rising=False) if end < lead.grid.until and not scan.fixed else end
     onset = max(onset, scan.fixed.since) if scan.fixed else onset
     return Period(onset, end) if onset < end else lead.window
 

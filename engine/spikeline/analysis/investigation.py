@@ -4,6 +4,7 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from spikeline.analysis.periods import MINUTE, Period
 from spikeline.analysis.ranges import Asked, asked_of
 from spikeline.analysis.report.details import in_detail
 from spikeline.analysis.report.reply import calm_reply, incident_reply
-from spikeline.analysis.report.size import shortened
+from spikeline.analysis.report.size import cut_to_size
 from spikeline.analysis.roles import role_of
 from spikeline.analysis.signals.signal import Priority
 from spikeline.analysis.signals.survey import Survey, survey
@@ -41,56 +42,76 @@ MAX_BASELINE_EVENTS = 500_000
 MIN_BASELINE_BUCKETS = 5
 
 
+class _Detection(NamedTuple):
+    view: View
+    surroundings: Surroundings
+    surveys: list[Survey]
+    """None at all if the range has no events."""
+    incidents: list[Incident]
+
+
 async def investigate(store: Store, request: Investigation, *, detailed: bool = False) -> Findings:
     """`detailed` is for a screen: see `DetailedFindings`."""
     asked = asked_of(request, now())
-    async with store.control() as connection:
-        everything = await load_streams(connection)
-        streams = await load_streams(connection, request.sources) if request.sources else everything
-    streams = [stream for stream in streams if role_of(stream) != "firing"]
-    where, bad = Filter.of(request.where), Filter.of(request.bad)
-
     async with AsyncExitStack() as stack:
-        selection = await stack.enter_async_context(select(store, streams, where, *asked.with_history))
-        await require_known_names(store, replace(selection, filter=where & bad), (where & bad).names)
-        selection = await with_templates(selection, where.names)
-        view = View(selection, request.where, await first_times(store, [stream.id for stream in streams]))
-        extent = await _extent(view, asked)
-        if not extent:
+        view, surroundings, surveys, incidents = await _detect(stack, store, request, asked)
+        if not surveys:
             emptiness = await describe_emptiness(store, view.during(asked.period))
             return Findings(summary=f"No spike. {emptiness}", spike=None)
-
-        table_streams = [stream for stream in everything if role_of(stream) == "table"]
-        tables = await stack.enter_async_context(snapshot(store, table_streams))
-        own_tables = View(
-            Selection(tables, where, source_ids={stream.id for stream in streams}), request.where
-        )
-        surveys = await for_each(partial(survey, store, request, view, own_tables), asked.scans(extent))
-        incidents = await incidents_of(
-            store, surveys[0].scan, [each for one in surveys for each in one.findings]
-        )
         if not incidents and not asked.fixed:
-            return await calm_reply(surveys[0])
+            return await calm_reply(surveys)
 
-        events = selection.snapshot
+        events = view.snapshot
         earliest = min(
             (each.baseline.since for each in incidents if each.baseline), default=asked.period.since
         )
         if earliest < asked.with_history.since:
+            streams = [each.stream for each in events.relations]
             events = await stack.enter_async_context(snapshot(store, streams, earliest, asked.period.until))
             incidents = [incident.in_snapshot(events) for incident in incidents]
         subject = _subject(asked, surveys, incidents, events)
-        surroundings = Surroundings(store, everything, Entities(everything), tables)
         origins, found = await both_results(
             partial(_origins, asked, subject, events, request), partial(explain, subject, surroundings)
         )
         found = await with_suspects(found, subject, origins.ranked)
         findings = await incident_reply(subject, found, origins.ranked, incidents)
-        return await in_detail(findings, subject, found, origins.calls) if detailed else shortened(findings)
+        if detailed:
+            return await in_detail(findings, subject, found, origins.calls)
+        return cut_to_size(findings)
+
+
+async def has_usual_errors(store: Store, request: Investigation) -> bool:
+    """Whether an investigation would judge the errors, and find no spike. It stops short of explaining one."""
+    async with AsyncExitStack() as stack:
+        found = await _detect(stack, store, request, asked_of(request, now()))
+    return not found.incidents and any(each.errors.noun in each.scan.checked for each in found.surveys)
+
+
+async def _detect(stack: AsyncExitStack, store: Store, request: Investigation, asked: Asked) -> _Detection:
+    """Its snapshots stay open until the stack is closed."""
+    async with store.control() as connection:
+        everything = await load_streams(connection)
+        streams = await load_streams(connection, request.sources) if request.sources else everything
+    streams = [stream for stream in streams if role_of(stream) != "firing"]
+    where, bad = Filter.of(request.where), Filter.of(request.bad)
+    selection = await stack.enter_async_context(select(store, streams, where, *asked.with_history))
+    await require_known_names(store, replace(selection, filter=where & bad), (where & bad).names)
+    selection = await with_templates(selection, where.names)
+    view = View(selection, request.where, await first_times(store, [stream.id for stream in streams]))
+
+    table_streams = [stream for stream in everything if role_of(stream) == "table"]
+    tables = await stack.enter_async_context(snapshot(store, table_streams))
+    surroundings = Surroundings(store, everything, Entities(everything), tables)
+    if not (extent := await _extent(view, asked)):
+        return _Detection(view, surroundings, [], [])
+    own_tables = View(Selection(tables, where, source_ids={stream.id for stream in streams}), request.where)
+    surveys = await for_each(partial(survey, store, request, view, own_tables), asked.scans(extent))
+    findings = [each for one in surveys for each in one.findings]
+    return _Detection(view, surroundings, surveys, await incidents_of(store, surveys[0].scan, findings))
 
 
 async def _extent(view: View, asked: Asked) -> Period | None:
-    """From the first event that was read to the last. None if the range itself has none, and none came just before."""
+    """From the first event that was read to the last. None if the range itself has none."""
     events, (since, until) = view.during(asked.with_history), asked.with_history
     times, to_scan = list[datetime](), []
     for relation, part in events.files:

@@ -142,6 +142,7 @@ class Findings(Reply):
     affected: list[Affected] = []
     """The worst hit."""
     affected_total: int = 0
+    """An estimate, since a small entity's errors may be ordinary ones."""
     affected_entity: str | None = None
     """Their kind, such as `tenant`."""
     in_common: list[Trait] = []

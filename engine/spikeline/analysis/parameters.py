@@ -140,6 +140,11 @@ class Parameters:
     daily_slack: float = 1.5
     """A rise is a daily habit unless it is this many times that of earlier days."""
 
+    # Triggers
+    min_events_for_a_share: int = 100
+    unknown_error_share: float = 0.05
+    """A new group's errors are compared with this share, where fewer earlier events than that show the usual one."""
+
     # Incidents
     history_buckets: int = 120
     """How many are read before the range."""
@@ -152,7 +157,11 @@ class Parameters:
     lead_share: float = 0.2
     """An earlier signal in that order leads an incident if it has this share of the strongest one's evidence."""
     onset_evidence_share: float = 0.3
-    """A service or source with this share of the lead's evidence may move the onset earlier."""
+    """A service or source with this share of the lead's evidence may move the onset earlier..."""
+    spread_buckets: int = 10
+    """...by up to this many buckets. What began before that is another incident."""
+    stated_lift: float = 1.3
+    """A figure bears out a rise if it is this many times its usual value. Otherwise a narrower one is stated."""
 
     # Segments
     alias_overlap: float = 0.5

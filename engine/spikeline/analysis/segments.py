@@ -65,12 +65,19 @@ async def attribute(comparison: Comparison, counts: Mapping[str, Contrast], widt
     )
 
 
-def or_where_found(attribution: Attribution, lead: Finding, change: Contrast, whole: Contrast) -> Attribution:
-    """The part in which the change was detected is its cause, if the search named none and the part holds it."""
+def or_where_found(
+    attribution: Attribution, lead: Finding, change: Contrast, whole: Contrast, *, shows_traffic: bool
+) -> Attribution:
+    """The part in which the change was detected is its cause, if it holds the change and the rest was spared."""
     direction = lead.signal.direction
     excess, overall = direction * change.excess, direction * whole.excess
     is_everywhere = overall > 0 and excess < PARAMETERS.own_part_share * overall
-    if attribution.causes or excess <= 0 or is_everywhere:
+    # A part with nine tenths of the events also has nine tenths of a rise that is everywhere.
+    size = (change.expected + 0.5) / (whole.expected + 1)
+    size = max(size, change.during.total / max(whole.during.total, 1) * shows_traffic)
+    in_rest_if_alike = excess * (1 - size) / size
+    is_rest_spared = in_rest_if_alike >= 2 * max(overall - excess, PARAMETERS.min_excess / 2)
+    if excess <= 0 or is_everywhere or not is_rest_spared:
         return attribution
     share = min(excess / overall, 1) if overall > 0 else 1
     cause = Cause(

@@ -84,16 +84,26 @@ class View:
 
 
 def both(wide: WhereClause, narrow: WhereClause) -> dict[str, Any]:
-    """One `where` with the conditions of two. If they make the same test of a name, the narrow one's holds."""
+    """One `where` with the conditions of two. Of two lists of wanted values, the narrow one's holds."""
 
     def comparisons(wanted: Any) -> dict[str, Any]:
         return wanted if isinstance(wanted, dict) else {"eq": wanted}
 
     merged = {**wide, **narrow}
     for name in wide.keys() & narrow.keys():
-        tests = comparisons(wide[name]) | comparisons(narrow[name])
+        first, second = comparisons(wide[name]), comparisons(narrow[name])
+        tests = first | second
+        tests |= {op: _stricter(op, first[op], second[op]) for op in first.keys() & second.keys()}
         merged[name] = tests["eq"] if list(tests) == ["eq"] else tests
     return merged
+
+
+def _stricter(op: str, wide: Any, narrow: Any) -> Any:
+    if op == "neq" and wide != narrow:
+        return [value for each in (wide, narrow) for value in (each if isinstance(each, list) else [each])]
+    if op in ("gt", "gte", "lt", "lte") and all(isinstance(each, int | float) for each in (wide, narrow)):
+        return max(wide, narrow) if op.startswith("g") else min(wide, narrow)
+    return narrow
 
 
 def _is_no_metric(relation: Relation) -> str:

@@ -13,7 +13,6 @@ Foreign keys also teach synonyms. If `customer_id` always points to `users`, a l
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from spikeline.normalize.labels import Label
 from spikeline.timeline.profile import Stream
@@ -25,16 +24,6 @@ _ID_WORDS = {"id", "ids", "uuid", "guid", "pk", "fk"}
 _NAMING_WORDS = _ID_WORDS | {"key", "name", "number", "no", "code", "slug"}
 _IRREGULAR_PLURALS = {"people": "person", "children": "child", "movies": "movie", "caches": "cache"}
 _PLURAL_ENDINGS = (("ies$", "y"), ("(ss|x|ch|sh|stat[u]s|bus|alias)es$", r"\1"), ("(?<![sui])s$", ""))
-
-
-class Link(NamedTuple):
-    """Each row of the stream ties one entity to another, as `users` ties a user to a tenant."""
-
-    stream: Stream
-    child_kind: str
-    child_name: str
-    parent_kind: str
-    parent_name: str
 
 
 def identifies_itself(key: str) -> bool:
@@ -127,15 +116,6 @@ class Entities:
         ]
         kinds = {name: self.of(stream, name) for name in [*names, *profile.shape.keys, *fields]}
         return {name: kind for name, kind in kinds.items() if kind}
-
-    def links(self) -> list[Link]:
-        return [
-            Link(stream, child, stream.profile.shape.keys[0], parent, name)
-            for stream in self._streams
-            if (child := self.of_row(stream))
-            for name, parent in self.references(stream).items()
-            if parent != child
-        ]
 
     def _of_label(self, stream: Stream, label: Label) -> str:
         field = label.read_field or ""

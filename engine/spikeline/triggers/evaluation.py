@@ -250,7 +250,7 @@ class Evaluation:
             return crossings
         from spikeline.triggers.spikes import spikes_among  # It brings in NumPy.
 
-        return await spikes_among(self.store, crossings, selection, self.watched, self._condition)
+        return await spikes_among(self.store, crossings, selection, self.watched, self.config)
 
 
 def _interval(length: timedelta) -> str:

@@ -1,4 +1,8 @@
-"""Decides whether a window's errors are a spike, with the detector that investigations use."""
+"""Decides whether a window's errors are a spike, with the detector that investigations use.
+
+All the groups are first judged together, on their counts alone. The few that stand out are then put to the
+investigation that their firings would carry, so that none fires only to be told that its errors are as usual.
+"""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -6,32 +10,38 @@ from datetime import UTC, datetime
 
 import anyio
 import numpy as np
+from pydantic import ValidationError
 
 from spikeline.analysis.arrays import Floats, Mask
 from spikeline.analysis.detection import Panel, judge_window
+from spikeline.analysis.investigation import has_usual_errors
+from spikeline.analysis.models import Investigation
 from spikeline.analysis.parameters import PARAMETERS
+from spikeline.analysis.periods import MINUTE, SECOND
+from spikeline.core.errors import InvalidInput
+from spikeline.core.times import format_instant
 from spikeline.store.database import Store
 from spikeline.store.log import MAX_KEY_CHARACTERS
 from spikeline.timeline import filter as filters
 from spikeline.timeline.aggregates import grouped_sql, groups_of
 from spikeline.timeline.scope import Selection, select
-from spikeline.triggers.config import BASELINE_WINDOWS, MAX_LATENESS, Condition
+from spikeline.triggers.config import BASELINE_WINDOWS, MAX_LATENESS, Condition, TriggerConfig
 from spikeline.triggers.crossings import Crossing, worst_first
+from spikeline.triggers.firing import MAX_SEPARATE_INVESTIGATIONS
+from spikeline.triggers.questions import Group, question_of
 from spikeline.triggers.watched import Watched
 
 BUCKETS_PER_WINDOW = 5
 """The default window then has buckets of a minute, as an investigation does."""
 _BASELINE = -BUCKETS_PER_WINDOW
 """The column at which the baseline ends and the window begins."""
-MIN_EVENTS_FOR_A_SHARE = 100
-UNKNOWN_ERROR_SHARE = 0.05
-"""Taken as usual where too few earlier events show what is."""
 
 
 async def spikes_among(
-    store: Store, candidates: list[Crossing], selection: Selection, watched: Watched, condition: Condition
+    store: Store, candidates: list[Crossing], selection: Selection, watched: Watched, config: TriggerConfig
 ) -> list[Crossing]:
     """The candidates that are spikes, each with the errors that a window usually holds."""
+    condition = config.condition
     by_end: dict[datetime, list[Crossing]] = defaultdict(list)
     for candidate in worst_first(candidates, condition)[: filters.MAX_VALUES]:
         by_end[candidate.end].append(candidate)
@@ -47,8 +57,36 @@ async def spikes_among(
                 share = await _usual_share(store, selection, watched, end - condition.span)
                 totals[is_new, :_BASELINE] = totals[is_new, _BASELINE:].mean(axis=1, keepdims=True)
                 errors[is_new, :_BASELINE] = totals[is_new, :_BASELINE] * share
-            spikes += await anyio.to_thread.run_sync(_judged, together, errors, totals, condition.factor)
+            raised = await anyio.to_thread.run_sync(_judged, together, errors, totals, condition.factor)
+            spikes += await _confirmed(store, raised, selection, watched, config)
     return spikes
+
+
+async def _confirmed(
+    store: Store, raised: list[Crossing], selection: Selection, watched: Watched, config: TriggerConfig
+) -> list[Crossing]:
+    """Less those that an investigation dismisses, such as a nightly job's errors. They share one window."""
+    # An investigation counts by the minute, and so would water down a shorter window.
+    if not raised or config.condition.span < MINUTE:
+        return raised
+    end = until = raised[0].end
+    if not raised[0].late:
+        # Events from a clock that runs ahead count in the window.
+        times = await selection.snapshot.fetch(replace(selection, since=end).union(lambda _: "max(time)"))
+        until = max([end, *(time.replace(tzinfo=UTC) for (time,) in times if time)])
+
+    async def is_dismissed(group: Group) -> bool:
+        arguments = question_of(config, watched, end, group).exact | {"until": format_instant(until + SECOND)}
+        try:
+            return await has_usual_errors(store, Investigation(**arguments))
+        except (InvalidInput, ValidationError):
+            # A trigger takes filters and groups that a question does not. The counts then decide alone.
+            return False
+
+    if len(raised) > MAX_SEPARATE_INVESTIGATIONS:
+        return [] if await is_dismissed({}) else raised
+    names = config.condition.group_by
+    return [each for each in raised if not await is_dismissed(dict(zip(names, each.values, strict=True)))]
 
 
 def _has_new_traffic(errors: Floats, totals: Floats) -> Mask:
@@ -67,13 +105,13 @@ async def _usual_share(store: Store, selection: Selection, watched: Watched, unt
     async def share_in(events: Selection) -> float | None:
         [group] = await groups_of(events)
         share = group.errors / max(group.total, 1)
-        is_telling = group.total >= MIN_EVENTS_FOR_A_SHARE and share < PARAMETERS.errors_only_share
+        is_telling = group.total >= PARAMETERS.min_events_for_a_share and share < PARAMETERS.errors_only_share
         return share if is_telling else None
 
     if (share := await share_in(replace(selection, until=until))) is None:
         async with select(store, watched.streams, watched.filter, until - MAX_LATENESS, until) as earlier:
             share = await share_in(earlier)
-    return UNKNOWN_ERROR_SHARE if share is None else share
+    return PARAMETERS.unknown_error_share if share is None else share
 
 
 async def _began(selection: Selection, watched: Watched) -> datetime:

@@ -8,7 +8,7 @@ from typing import Any
 
 import anyio.to_thread
 
-from spikeline.analysis.context.entities import Owner, keys_sql
+from spikeline.analysis.context.populations import Owner, keys_sql
 from spikeline.analysis.periods import Period
 from spikeline.analysis.roles import Role, role_of
 from spikeline.core.masking import mask

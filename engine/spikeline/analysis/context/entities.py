@@ -1,105 +1,38 @@
 """Who was hit: the entities that the events name, and those that foreign keys lead to, such as a user's tenant."""
 
-import json
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Collection, Iterator
 
 import anyio.to_thread
 import numpy as np
 
-from spikeline.analysis.arrays import Floats, Mask
+from spikeline.analysis.arrays import Floats
 from spikeline.analysis.comparison import Comparison
 from spikeline.analysis.context.mixture import hit_among, usual_rates
+from spikeline.analysis.context.populations import Population, Tallies, keys_sql, owning_references
+from spikeline.analysis.conventions import sender_name
 from spikeline.analysis.dimensions import dimensions_of
 from spikeline.analysis.parameters import PARAMETERS
 from spikeline.analysis.segments import Segments
 from spikeline.store.columnar.sql import quote
 from spikeline.timeline.current_rows import current_sql
-from spikeline.timeline.entities import Entities, identifies_itself
+from spikeline.timeline.entities import Entities
 from spikeline.timeline.relation import TOTAL_SQL, Relation, Snapshot
 from spikeline.timeline.scope import RelationSql
 
 MAX_ENTITIES = 200_000
 """Of one kind, those with the most cases."""
 MAX_KINDS = 4
-
-
-class Tallies(NamedTuple):
-    """Each has an entry for each entity. `inside` means in the first cause's segments."""
-
-    cases: Floats
-    total: Floats
-    old_cases: Floats
-    old_total: Floats
-    cases_inside: Floats
-    total_inside: Floats
-    old_cases_inside: Floats
-    old_total_inside: Floats
-    new_errors: Floats
-    """Cases whose message the baseline lacks."""
-
-
-@dataclass(frozen=True)
-class Population:
-    """The entities of one kind."""
-
-    kind: str | None
-    names: dict[str, str]
-    """What names them in each source. Empty if they are known only through a link."""
-    keys: list[str]
-    tallies: Tallies
-    expected: Floats
-    is_hit: Mask
-    is_vouched: Mask
-    """Whether more than its counts shows it to be hit."""
-
-    @cached_property
-    def hit(self) -> list[str]:
-        return [self.keys[row] for row in self.worst_first]
-
-    @cached_property
-    def worst_first(self) -> list[int]:
-        rows = np.flatnonzero(self.is_hit)
-        excess = np.abs(self.tallies.cases - self.expected)[rows]
-        return list(map(int, rows[np.argsort(-excess, kind="stable")]))
-
-    @cached_property
-    def spared(self) -> list[str]:
-        """The busiest first."""
-        rows = np.flatnonzero(~self.is_hit)
-        return [self.keys[row] for row in rows[np.argsort(-self.tallies.total[rows], kind="stable")]]
-
-
-class Owner(NamedTuple):
-    """Which entity each of a source's events belongs to."""
-
-    population: Population
-    name: str
-    """The label or field, as `where` takes it."""
-    is_same_kind: bool
-    """If not, its values only happen to be among the population's keys, as names and UUIDs may be."""
-
-
-def keys_sql(keys: Iterable[str]) -> str:
-    """A subquery for IN. DuckDB parses one string far quicker than a long list."""
-    return (
-        f"""(SELECT unnest(from_json({quote(json.dumps(list(keys), ensure_ascii=False))}, '["VARCHAR"]')))"""
-    )
-
-
-def owner_of(relation: Relation, populations: Sequence[Population], entities: Entities) -> Owner | None:
-    """Whole numbers join only within a kind: user 202 has nothing to do with order 202."""
-    stream = relation.stream
-    key_kind, references = entities.of_key(stream), entities.references(stream, relation.fields)
-    for population in populations:
-        if population.kind and key_kind == population.kind:
-            return Owner(population, "key", True)
-        if name := next((name for name, kind in references.items() if kind == population.kind), None):
-            return Owner(population, name, True)
-    named = (each for each in populations if each.hit and all(map(identifies_itself, each.hit[:100])))
-    return next((Owner(population, "key", False) for population in named), None)
+# The usual words for those whom a service serves, from the widest to the narrowest.
+_CUSTOMER_KINDS = (
+    "tenant",
+    "organization",
+    "organisation",
+    "org",
+    "workspace",
+    "account",
+    "customer",
+    "user",
+)
 
 
 class EntityCounter:
@@ -109,9 +42,14 @@ class EntityCounter:
         self._comparison = comparison
         self._cause = cause
         self._is_new_error = is_new_error
+        self._keyed_by_place = {
+            each.stream.name
+            for each in comparison.view.relations
+            if (primary := each.stream.profile.primary) and primary.name == sender_name(each)
+        }
 
     async def populations(self, entities: Entities, tables: Snapshot) -> list[Population]:
-        """Those that the events name come first, beginning with the one that their keys name."""
+        """Those that the events name come first, beginning with the one that their keys name, unless it is a place."""
         known = {
             kind
             for each in tables.relations
@@ -121,6 +59,8 @@ class EntityCounter:
         found = [await self._count(*each) for each in self._kinds(entities, known)]
         found = [each for each in found if each.keys]
         found.sort(key=lambda each: ("key" not in each.names.values(), -each.tallies.cases.sum()))
+        if any(each.hit and not each.is_place for each in found):
+            found.sort(key=lambda each: each.is_place)
         # The list grows as it is walked, so links are followed for any number of steps.
         for child in found:
             for relation, kind, name in _links(child, entities, tables):
@@ -134,7 +74,7 @@ class EntityCounter:
         return found
 
     def _kinds(self, entities: Entities, known: Collection[str]) -> list[tuple[str | None, dict[str, str]]]:
-        """The kinds of the keys, and of the fields that lead to a table. Failing those, of the first id field."""
+        """The kinds of the keys, and of the fields that lead to a table. Failing those, of a field that says who."""
         kinds: dict[str | None, dict[str, str]] = {}
         spare: dict[str | None, dict[str, str]] = {}
         for relation in self._comparison.view.relations:
@@ -142,13 +82,17 @@ class EntityCounter:
             kinds.setdefault(entities.of_key(stream), {})[stream.name] = "key"
             for dimension in dimensions_of(relation):
                 kind = entities.of(stream, dimension.name)
-                if kind or (kind := entities.named(dimension.name)) in known:
+                if kind or (kind := entities.named(dimension.name)) in (*known, *_CUSTOMER_KINDS):
                     (kinds if kind in known else spare).setdefault(kind, {}).setdefault(
                         stream.name, dimension.name
                     )
-        if not any(kinds):
-            kinds |= dict(list(spare.items())[:1])
+        if not any(kind and not self._is_place(names) for kind, names in kinds.items()):
+            choices = [*(kind for kind in _CUSTOMER_KINDS if kind in spare), *(() if any(kinds) else spare)]
+            kinds |= {kind: spare[kind] for kind in choices[:1]}
         return list(kinds.items())[:MAX_KINDS]
+
+    def _is_place(self, names: dict[str, str]) -> bool:
+        return any(name == "key" and source in self._keyed_by_place for source, name in names.items())
 
     async def _count(self, kind: str | None, names: dict[str, str]) -> Population:
         comparison = self._comparison.of(r for r in self._comparison.view.relations if r.stream.name in names)
@@ -192,15 +136,15 @@ class EntityCounter:
             *(np.bincount(places, each, len(rows) + 1)[:-1].astype(float) for each in child.tallies)
         )
         if self._cause and lists_entities(self._cause, self._comparison, child.names):
-            tallies = Tallies(*tallies[:4], *tallies[:4], tallies.new_errors)
+            tallies = Tallies(*tallies.overall, *tallies.overall, tallies.new_errors)
         return self._judged(kind, {}, list(keys), tallies)
 
     def _judged(
         self, kind: str | None, names: dict[str, str], keys: list[str], tallies: Tallies
     ) -> Population:
         comparison, cause = self._comparison, self._cause
-        expected, _ = self._expected(*tallies[:4])
-        cases, total, old_cases, old_total = tallies[4:8]
+        expected, _ = self._expected(*tallies.overall)
+        cases, total, old_cases, old_total = tallies.inside
         usual, exposure = self._expected(cases, total, old_cases, old_total)
         if comparison.signal.direction < 0:
             is_hit = hit_among(old_cases * comparison.time_ratio, cases + 0.5, usual, cases)
@@ -216,9 +160,8 @@ class EntityCounter:
         is_vouched = (tallies.new_errors > 0) & (
             tallies.new_errors.sum() >= PARAMETERS.own_message_share * excess
         )
-        return Population(
-            kind, names, keys, tallies, expected, is_vouched if is_vouched.any() else is_hit, is_vouched
-        )
+        is_hit = is_vouched if is_vouched.any() else is_hit
+        return Population(kind, names, keys, tallies, expected, is_hit, is_vouched, self._is_place(names))
 
     def _expected(
         self, cases: Floats, total: Floats, old_cases: Floats, old_total: Floats
@@ -239,7 +182,7 @@ def _links(child: Population, entities: Entities, tables: Snapshot) -> Iterator[
     """Each table whose rows are these entities, with the kind and name of each column that leads to another."""
     for relation in tables.relations:
         if child.kind and child.hit and entities.of_row(relation.stream) == child.kind:
-            for name, kind in entities.references(relation.stream, relation.fields).items():
+            for name, kind in owning_references(relation, entities).items():
                 yield relation, kind, name
 
 
@@ -252,8 +195,3 @@ def lists_entities(cause: Segments, comparison: Comparison, names: dict[str, str
         if segments and all(list(segment) == [name] for segment in segments):
             return True
     return False
-
-
-def with_vouched(population: Population, keys: Collection[str]) -> Population:
-    joining = np.fromiter((key in keys for key in population.keys), np.bool_, len(population.keys))
-    return replace(population, is_hit=population.is_hit | joining, is_vouched=population.is_vouched | joining)

@@ -7,7 +7,7 @@ from itertools import chain
 
 from spikeline.analysis.concurrency import for_each
 from spikeline.analysis.context.changes import Edit, is_quiet, is_timed_by_creation, read_edits
-from spikeline.analysis.context.entities import Population, owner_of
+from spikeline.analysis.context.populations import Population, owner_of
 from spikeline.analysis.context.rows import MAX_ROWS, latest_rows, shown_row
 from spikeline.analysis.context.traits import SharedValue, shared_values
 from spikeline.analysis.models import Affected
@@ -87,17 +87,20 @@ class Surroundings:
 
     async def affected(
         self,
-        population: Population,
+        populations: Sequence[Population],
         telling: Collection[str],
         limit: int = MAX_AFFECTED,
         characters: int = AFFECTED_CHARACTERS,
     ) -> list[Affected]:
-        """`telling` are the columns to show first."""
+        """The worst hit of the first population. `telling` are the columns to show first."""
+        population = populations[0]
+        # A tenant's flag may name a user too, but is no row of that user's.
+        rivals = [population, *(each for each in populations if not each.names)]
         worst, keys = population.worst_first[:limit], population.hit[:limit]
         found = [
             await latest_rows(self.tables, table, owner.name, keys)
             for table in self._tables
-            if keys and (owner := owner_of(table, [population], self.entities))
+            if keys and (owner := owner_of(table, rivals, self.entities)) and owner.population is population
         ]
         # A table with one row for each entity describes it, so it comes before its orders and the like.
         found.sort(key=lambda rows: max(map(len, rows.values()), default=0))

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from spikeline.analysis.causes.search import MAX_OPTIONS
 from spikeline.analysis.context.changes import Edit
-from spikeline.analysis.context.entities import Population, with_vouched
+from spikeline.analysis.context.populations import Population, with_vouched
 from spikeline.analysis.context.suspects import GroupName, by_new_value, shared_row_names
 from spikeline.analysis.parameters import PARAMETERS
 from spikeline.analysis.segments import Segments

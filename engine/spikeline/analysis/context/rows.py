@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from datetime import UTC
 
-from spikeline.analysis.context.entities import keys_sql
+from spikeline.analysis.context.populations import keys_sql
 from spikeline.core.replies import clipped, decode_exactly
 from spikeline.core.times import format_instant
 from spikeline.timeline.current_rows import current_sql
@@ -44,3 +44,8 @@ def shown_row(row: Event, first_fields: Collection[str]) -> Event:
     shown = {clipped(name): clipped(value, 60) for name, value in payload.items() if name in kept}
     left_out = {"more_fields": len(payload) - len(kept)} if len(payload) > len(kept) else {}
     return row | {"payload": shown} | left_out
+
+
+def names_a_row(column: str) -> bool:
+    """Whether it says which flag or setting a row is about."""
+    return column.lower().rpartition("_")[2] in ("flag", "feature", "name", "key", "setting")

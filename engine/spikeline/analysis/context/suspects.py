@@ -5,12 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from math import log, sqrt
+from math import log, log1p, sqrt
 from typing import NamedTuple
 
 from spikeline.analysis.context.changes import Edit
-from spikeline.analysis.context.entities import Population
-from spikeline.analysis.context.rows import shown_row
+from spikeline.analysis.context.populations import Population
+from spikeline.analysis.context.rows import names_a_row, shown_row
 from spikeline.analysis.parameters import PARAMETERS
 from spikeline.core.replies import clipped
 from spikeline.core.severity import SEVERITY_NAMES, Severity
@@ -27,7 +27,6 @@ MAX_REPEATS = 20
 _COMMIT = re.compile(r"(?=\d*[a-f])(?:[0-9a-f]{8,12}|[0-9a-f]{40})")
 _DIGITS = re.compile(r"\d+")
 _TOKEN = re.compile(r"[\w.\-]*\w")
-_ROW_NAME = re.compile(r"(?i)(^|_)(flag|feature|name|key|setting)$")
 
 GroupName = tuple[str, ...]
 
@@ -57,6 +56,7 @@ def rank_edits(
     hit = {each.kind: set(each.hit) for each in populations}
     sizes = {each.kind: len(each.keys) for each in populations}
     concerned = {each.kind: hit[each.kind] or set(each.keys) for each in populations}
+    places = {"service", *(each.kind for each in populations if each.is_place)}
     named = [blamed, *(each.hit[:100] for each in populations[:1])]
     groups: dict[GroupName, _Group] = defaultdict(_Group)
     mentions = [_mention(edit, named) for edit in edits]
@@ -78,6 +78,12 @@ def rank_edits(
         by_chance = len(own) / sizes[edit.kind]
         # Where all were hit, or only one is in view, a change to them is as specific as any can be.
         specific = max(group.on_hit / count - by_chance, 0) / (1 - by_chance) if by_chance < 1 else 1
+        if edit.kind in places:
+            # All that happens to the only service happens to a service that was hit.
+            specific *= sizes[edit.kind] > 1
+        else:
+            # The less likely it is to have met these very entities by chance, the more it outweighs a deploy.
+            specific *= 1 + log1p(-len(group.hit_keys) * log(by_chance))
         coverage, repeats = len(group.hit_keys) / len(own), count / len(group.hit_keys)
         return (PARAMETERS.unrelated_worth + specific) * coverage / (1 + log(repeats)) / sqrt(sqrt(repeats))
 
@@ -87,7 +93,7 @@ def rank_edits(
     for edit, mention, own_names in zip(edits, mentions, names, strict=True):
         # A service's change may break others, but one tenant's row is nothing to another tenant.
         is_anothers = (
-            edit.owner is not None and edit.kind != "service" and edit.owner not in concerned[edit.kind]
+            edit.owner is not None and edit.kind not in places and edit.owner not in concerned[edit.kind]
         )
         if edit.diff == {} or is_anothers or _is_first_load(edit) or (edit.source, edit.seq) in routine:
             continue
@@ -137,8 +143,7 @@ def identity_of(edit: Edit) -> dict[str, object]:
     return {
         name: value
         for name, value in edit.payload.items()
-        if name in keys
-        or (isinstance(value, str) and _ROW_NAME.search(name) and name not in (edit.diff or ()))
+        if name in keys or (isinstance(value, str) and names_a_row(name) and name not in (edit.diff or ()))
     }
 
 

@@ -7,7 +7,8 @@ is then a value in one of those rows, such as `enabled` being true where `flag` 
 from math import lgamma, log
 from typing import NamedTuple
 
-from spikeline.analysis.context.entities import Owner, keys_sql
+from spikeline.analysis.context.populations import Owner, keys_sql
+from spikeline.analysis.context.rows import names_a_row
 from spikeline.analysis.models import Query, Trait
 from spikeline.analysis.parameters import PARAMETERS
 from spikeline.store.columnar.sql import quote_list
@@ -118,12 +119,8 @@ def _qualifier(relation: Relation, fields: list[str], rows: int, varieties: list
     # With one row each, any column would do, so it takes a part of the key or a single value to be a row's name.
     is_single = {field for field, (values, _) in zip(fields, varieties, strict=True) if values == 1}
     has_several = any(pairs < rows for _, pairs in varieties)
-    named = (field for field in choices if has_several or (field in is_single and _is_name(field)))
+    named = (field for field in choices if has_several or (field in is_single and names_a_row(field)))
     return in_key or next(named, None)
-
-
-def _is_name(field: str) -> bool:
-    return field.lower().rpartition("_")[2] in ("flag", "feature", "name", "key", "setting")
 
 
 def _against_chance(count: int, affected: int, other_count: int, unaffected: int) -> float:

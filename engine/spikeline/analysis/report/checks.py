@@ -4,10 +4,11 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
+from math import isclose
 
-from spikeline.analysis.comparison import Comparison
+from spikeline.analysis.comparison import Comparison, Contrast
 from spikeline.analysis.context.changes import Edit
-from spikeline.analysis.context.entities import Population
+from spikeline.analysis.context.populations import Population
 from spikeline.analysis.explanation import Explanation
 from spikeline.analysis.models import Origin, Query
 from spikeline.analysis.segments import Segments
@@ -39,6 +40,8 @@ def queries_of(found: Explanation, origins: list[Origin]) -> Iterator[Query]:
     if errors.view.relations and (found.comparison is errors or found.error_counts.during.cases):
         for view in (errors.view, errors.view.within(errors.signal.bad or {})):
             yield from map(view.query, errors.periods)
+            if len(view.sources) > 1 and not _follows_from_totals(found.error_counts):
+                yield from (view.query(period, group_by=["source"]) for period in errors.periods)
     yield from (query for origin in origins[:1] for query in origin.queries[:1])
     if found.causes:
         yield from _cause_queries(found.comparison, found.segments[0])
@@ -48,6 +51,12 @@ def queries_of(found: Explanation, origins: list[Origin]) -> Iterator[Query]:
     if patterns := found.messages.patterns:
         yield from found.messages.queries[: 2 if any(each.before for each in patterns) else 1]
     yield from (edit_query(suspect.edit) for suspect in found.suspects[:1])
+
+
+def _follows_from_totals(counts: Contrast) -> bool:
+    """The expected cases are summed source by source, so they differ from the pooled rate's if the mix changed."""
+    during, before, expected = counts
+    return isclose(during.total * before.cases / max(before.total, 1), expected, rel_tol=0.01)
 
 
 def _cause_queries(comparison: Comparison, cause: Segments) -> list[Query]:

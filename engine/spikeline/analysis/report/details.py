@@ -26,7 +26,7 @@ async def in_detail(
     if found.affected:
         telling = {each.trait.field.partition(".")[0] for each in found.traits}
         detailed.affected = await found.surroundings.affected(
-            found.populations[0], telling, MAX_AFFECTED, AFFECTED_CHARACTERS
+            found.populations, telling, MAX_AFFECTED, AFFECTED_CHARACTERS
         )
     detailed.queries = dict(_queries(detailed, found))
     if subject.lead:

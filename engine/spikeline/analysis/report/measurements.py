@@ -5,6 +5,7 @@ from datetime import datetime
 
 from spikeline.analysis.conventions import durations
 from spikeline.analysis.models import Movement, Query
+from spikeline.analysis.parameters import PARAMETERS
 from spikeline.analysis.periods import Period
 from spikeline.analysis.report.wording import counted, figure, plain, segment_text
 from spikeline.analysis.signals.backlog import ROWS
@@ -32,6 +33,8 @@ async def measure_finding(finding: Finding, window: Period, baseline: Period | N
     signal, periods = finding.signal, [window, *([baseline] if baseline else [])]
     if signal.measure == ROWS:
         return await _measure_backlog(finding, window)
+    if signal.kind == "latency":
+        return await _measure_latency(finding, periods)
     if signal.measure:
         return await _measure_level(finding, periods)
     cases = finding.part.within(signal.bad or {})
@@ -50,8 +53,9 @@ async def measure_finding(finding: Finding, window: Period, baseline: Period | N
     headline = f"{signal.noun.capitalize()} rose{_place(finding)}"
     if signal.kind == "traffic":
         headline = f"Traffic {'rose' if signal.direction > 0 else 'fell'}{_place(finding)}"
-    if signal.direction < 0 and signal.priority != Priority.TRAFFIC and value < (usual or 0) / 10:
-        headline = f"{_place(finding).removeprefix(' in ')} fell silent"
+    is_silent = value < 2 * PARAMETERS.silent_share * (usual or 0)
+    if signal.direction < 0 and signal.priority != Priority.TRAFFIC and is_silent:
+        headline = f"{_name(finding)} fell silent"
     return Measurement(
         signal.noun, value, usual and rounded(usual), headline, figures, [cases.query(p) for p in periods]
     )
@@ -79,15 +83,29 @@ def measured(group: Group) -> float | None:
 
 
 async def _measure_level(finding: Finding, periods: list[Period]) -> Measurement:
-    signal, unit = finding.signal, ""
-    if signal.kind == "latency":
-        measure = name = latency_measure(finding)
-        [known] = (each.unit for each in durations(finding.part.relations[0]) if each.field == signal.measure)
-        headline, unit = f"Latency rose{_place(finding)}", f" {known}" if known else ""
-    else:
-        measure, name = str(signal.measure), signal.noun
-        headline = f"{plain(name)} {'rose' if signal.direction > 0 else 'fell'}{_place(finding)}"
-        unit = " a second" if measure.startswith("rate") else ""
+    signal, measure = finding.signal, str(finding.signal.measure)
+    headline = f"{plain(signal.noun)} {'rose' if signal.direction > 0 else 'fell'}{_place(finding)}"
+    unit = " a second" if measure.startswith("rate") else ""
+    return replace(await _compared(finding, periods, measure, headline, unit), measure=signal.noun)
+
+
+async def _measure_latency(finding: Finding, periods: list[Period]) -> Measurement:
+    """By the first percentile that shows the rise. A quick operation may slow down, and stay below all of them."""
+    field = finding.signal.measure
+    [known] = (each.unit for each in durations(finding.part.relations[0]) if each.field == field)
+    headline, unit, tried = f"Latency rose{_place(finding)}", f" {known}" if known else "", []
+    for measure in dict.fromkeys([latency_measure(finding), f"p50({field})", f"p99({field})"]):
+        each = await _compared(finding, periods, measure, headline, unit)
+        if each.value is None or each.usual is None or each.value > PARAMETERS.stated_lift * each.usual:
+            return each
+        tried.append(each)
+    headline = f"Some events{_place(finding)} took longer than their operation usually does"
+    return replace(tried[0], headline=headline, figures=f"it hardly shows overall, as {tried[0].figures}")
+
+
+async def _compared(
+    finding: Finding, periods: list[Period], measure: str, headline: str, unit: str
+) -> Measurement:
     values = [
         measured((await groups_of(finding.part.during(period), (), [Measure.parse(measure)]))[0])
         for period in periods
@@ -96,7 +114,7 @@ async def _measure_level(finding: Finding, periods: list[Period]) -> Measurement
     figures = "no value" if value is None else f"{measure} is {figure(value)}{unit}"
     figures += "" if usual is None else f" against {figure(usual)} before"
     queries = [finding.part.query(period, measures=[measure]) for period in periods]
-    return Measurement(name, value, usual, headline, figures, queries)
+    return Measurement(measure, value, usual, headline, figures, queries)
 
 
 async def _measure_backlog(finding: Finding, window: Period) -> Measurement:
@@ -114,7 +132,10 @@ async def _measure_backlog(finding: Finding, window: Period) -> Measurement:
     )
 
 
-def _place(finding: Finding) -> str:
+def _name(finding: Finding) -> str:
     sources = finding.part.sources
-    name = segment_text(finding.segment) or (sources[0] if len(sources) == 1 else "")
-    return name and f" in {name}"
+    return segment_text(finding.segment) or (sources[0] if len(sources) == 1 else "")
+
+
+def _place(finding: Finding) -> str:
+    return f" in {name}" if (name := _name(finding)) else ""

@@ -63,8 +63,10 @@ async def incident_reply(
     return findings
 
 
-async def calm_reply(survey: Survey) -> Findings:
-    scan, errors = survey.scan, survey.errors
+async def calm_reply(surveys: Sequence[Survey]) -> Findings:
+    """The first survey is of the whole range, and any other a closer look at its end."""
+    survey, errors = surveys[0], surveys[0].errors
+    scan = replace(survey.scan, dismissed=[line for each in surveys for line in each.scan.dismissed])
     period, sources = scan.grid.period(scan.first, scan.grid.size), survey.counts_of(errors.view)
     if not sources:
         return Findings(summary=describe_calm(scan, period, ""), spike=None)
@@ -84,7 +86,7 @@ async def _measurement(subject: Subject, found: Explanation) -> Measurement | No
         return None
     if lead.signal.is_errors:
         is_whole = not lead.segment and lead.part.sources == found.errors.view.sources
-        if is_whole or whole.during.cases >= PARAMETERS.hit_lift * whole.expected:
+        if is_whole or whole.during.cases >= PARAMETERS.stated_lift * whole.expected:
             return None
     return await measure_finding(lead, subject.window, subject.baseline)
 
