@@ -6,8 +6,10 @@ from spikeline.core.replies import LIST_CHARACTERS, that_fit
 from spikeline.runtime.health import Health
 from spikeline.sources.models import SourceStatus
 from spikeline.store.jobs import Job
+from spikeline.timeline.profile import Shape
 
 MAX_TABLES_NAMED = 5
+MAX_COLUMNS_NAMED = 100
 
 _WORST_FIRST = (
     "error",
@@ -29,7 +31,7 @@ def group_status(
     is_current = health.state == "ok"
     for table, error in (health.detail.get("failures") or {}).items() if is_current else ():
         rows[table] = rows.get(table, {"table": table}) | {"state": "error", "last_error": error}
-    tables = sorted(rows.values(), key=lambda row: _WORST_FIRST.index(row["state"]))
+    tables = sorted(rows.values(), key=lambda row: (_WORST_FIRST.index(row["state"]), "warning" not in row))
     state, error = health.state, health.last_error
     if is_current and (running := [row for row in tables if row["state"] != "paused"]):
         state, error = (
@@ -51,6 +53,15 @@ def group_status(
         "poll": group.spec["poll"],
         "table_count": len(tables),
     }
+    if warned := [row for row in tables if "warning" in row]:
+        first = warned[0]
+        status["warning"] = (
+            f"{len(warned)} of {len(tables)} tables have a warning. {first['table']}: {first['warning']}"
+        )
+    withheld = [f"{row['table']}.{name}" for row in tables for name in row.get("withheld_columns", ())]
+    if in_full and withheld:
+        status["withheld_columns"] = withheld[:MAX_COLUMNS_NAMED]
+        status["withheld_note"] = Shape(withheld=withheld).withheld_note
     if in_full:
         status |= {"config": group.spec["config"], "tables": that_fit(tables, LIST_CHARACTERS // 4)}
     return SourceStatus(**status)
@@ -63,7 +74,8 @@ def _row(member: Job, status: SourceStatus) -> dict[str, Any]:
         "state": status.state,
         "events": status.events,
     }
-    return row | ({"last_error": status.last_error} if status.last_error else {})
+    shown = ("last_error", "warning", "withheld_columns")
+    return row | {name: value for name in shown if (value := getattr(status, name, None))}
 
 
 def _summary(failing: list[dict[str, Any]], count: int) -> str | None:

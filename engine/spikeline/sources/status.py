@@ -13,6 +13,7 @@ from spikeline.sources.models import SourceStatus
 from spikeline.store import jobs, log_heads, unreadable_levels
 from spikeline.store.jobs import Job, is_mirrored
 from spikeline.store.log_heads import positions_of
+from spikeline.timeline.profile import Shape
 
 MAX_MIRRORS_SHOWN = 50
 ABANDONED_LOAD_SECONDS = 30
@@ -72,10 +73,14 @@ async def _read_singles(connection: Connection, sources: list[Job], in_full: boo
         if (load := loads.get(source.id)) and time.time() - load["at"] < ABANDONED_LOAD_SECONDS:
             status["progress"] = load["progress"]
         own = [mirror for mirror in mirrored if mirror.source_id == source.id]
+        detail = health.detail | (_mirror_entries(own, sinks) if is_mirrored(source) else {})
         if in_full:
-            status |= {"config": source.spec["config"], **health.detail}
-        if in_full and is_mirrored(source):
-            status |= _mirror_entries(own, sinks)
+            status |= {"config": source.spec["config"], **detail}
+        elif warning := detail.get("warning"):
+            status["warning"] = warning
+        if withheld := source.facts.get("shape", {}).get("withheld"):
+            status["withheld_columns"] = withheld
+            status |= {"withheld_note": Shape(withheld=withheld).withheld_note} if in_full else {}
         refused = refusals.get(source.id)
         status |= unreadable.get(source.id, {}) | (refused.totals if refused else {})
         if health.state == "ok":

@@ -17,6 +17,8 @@ from spikeline.timeline.relation import Relation
 
 MISSING_MARK = "The row was found missing at this time, so it was deleted somewhat earlier."
 """The mark of a delete that the table did not report."""
+COPY_MISSING_MARK = f"{MISSING_MARK} An equal row remains."
+"""Likewise, in a table with no key that still has such a row."""
 
 
 def has_rows(stream: Stream) -> bool:

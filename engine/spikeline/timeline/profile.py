@@ -51,7 +51,19 @@ class Shape(BaseModel, defer_build=True):
     foreign_keys: list[ForeignKey] = []
     """Those whose columns are all read."""
     hides_deletes: bool = False
-    """Whether the table has a key, and yet polling cannot find its deleted rows."""
+    """Whether polling cannot find the table's deleted rows, as under row security."""
+    zone: str | None = None
+    """The zone of the table's times that have none. None for UTC."""
+    withheld: list[str] = []
+    """The columns that are not read, since they are named like credentials."""
+
+    @property
+    def withheld_note(self) -> str | None:
+        note = (
+            "These columns look like credentials, so they are neither read nor copied. Only a person can include one, "
+            "by naming it with the others in the source's `columns`, from the command line, a catalog or the console."
+        )
+        return note if self.withheld else None
 
 
 class Profile(BaseModel, defer_build=True):

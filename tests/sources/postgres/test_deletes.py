@@ -32,8 +32,15 @@ async def current(source):
         many(ROWS, SPREAD),
         f"ALTER TABLE orders DROP CONSTRAINT orders_pkey, ADD PRIMARY KEY (tenant_id, id); {many(ROWS)}",
         f"{many(ROWS)}; ALTER TABLE orders DROP updated_at, ALTER id DROP DEFAULT, ALTER id TYPE numeric(9, 2)",
+        f"""
+        CREATE TYPE pair AS (a int, b text);
+        ALTER TABLE orders DROP CONSTRAINT orders_pkey, ADD tags text[] NOT NULL DEFAULT '{{a,"b c"}}',
+            ADD doc jsonb NOT NULL DEFAULT '{{"n": 0.12345678901234567890}}', ADD two pair NOT NULL DEFAULT (1, 'x'),
+            ADD UNIQUE (id, tags, doc, two);
+        {many(ROWS)}
+        """,
     ],
-    ids=["integer key", "composite key and tied cursor", "no cursor"],
+    ids=["integer key", "composite key and tied cursor", "no cursor", "unique index with compound types"],
 )
 async def test_rows_are_deleted_and_come_back_unchanged(source, app, setup):
     await write(app, f"{setup}; {SAVE}")

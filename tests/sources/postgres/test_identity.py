@@ -76,6 +76,26 @@ async def test_another_table_is_refused_until_the_first_is_purged(source, app, w
     await source.expect(ROWS)
 
 
+async def test_a_mirrored_table_is_told_from_another_of_its_name(source, app, warehouse, warehouse_url):
+    await app.execute(f"ALTER TABLE orders ADD api_token text; {many(ROWS, SPREAD)}")
+    await source.start(timeline=False)
+    await source.polls(1)
+    status = await source.agent.source("orders")
+    assert status["withheld_columns"] == ["api_token"] and "`columns`" in status["withheld_note"]
+    [listed] = (await source.agent.manage_source(action="list"))["sources"]
+    assert "No sink" in listed["warning"]
+    await app.execute(
+        "CREATE SCHEMA b; GRANT USAGE ON SCHEMA b TO public; CREATE TABLE b.orders (LIKE orders INCLUDING ALL)"
+    )
+    await warehouse.execute(f"{ORDERS} ALTER TABLE orders ADD api_token text; {many(ROWS)}")
+    for change in ({"table": "b.orders"}, {"dsn": warehouse_url}):
+        with pytest.raises(ToolFailed, match="would mix"):
+            await source.update(**change)
+    await warehouse.execute("TRUNCATE orders")
+    await warehouse.copy_records_to_table("orders", records=await app.fetch("TABLE orders"))
+    await source.update(dsn=warehouse_url)
+
+
 async def test_a_secret_that_now_leads_to_another_database_stops_the_source(
     source, app, app_url, warehouse, warehouse_url, monkeypatch
 ):

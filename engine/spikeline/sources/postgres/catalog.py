@@ -1,7 +1,7 @@
 """What the database's catalog says of its tables."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -48,6 +48,17 @@ _FOREIGN_KEYS = """
     WHERE contype = 'f' AND conrelid = ANY(c.oid || ARRAY(
         SELECT inhrelid FROM pg_inherits WHERE inhparent = c.oid AND c.relkind = 'p'
     ))
+"""
+
+# An index does not cover the tables that inherit. The replica identity is first, so that both modes agree on a key.
+_UNIQUE_KEYS = """
+    SELECT coalesce(jsonb_agg(names ORDER BY NOT indisreplident, indexrelid), '[]') FROM pg_index, LATERAL (
+        SELECT array_agg(attname ORDER BY place) AS names, bool_and(attnotnull IS TRUE) AS is_never_null
+        FROM unnest((indkey::int2[])[0:indnkeyatts - 1]) WITH ORDINALITY AS k(number, place)
+        LEFT JOIN pg_attribute ON attrelid = indrelid AND attnum = number
+    ) AS columns
+    WHERE indrelid = c.oid AND indisunique AND NOT indisprimary AND indisvalid AND indpred IS NULL AND is_never_null
+      AND NOT (c.relkind = 'r' AND c.relhassubclass)
 """
 
 # Domains and arrays are unwrapped, down to the type of a single value.
@@ -140,6 +151,11 @@ class TableColumn:
         return self.is_one_of(*TIME_TYPES)
 
     @property
+    def is_compound(self) -> bool:
+        """Whether a payload has its value as a JSON document."""
+        return self.is_array or self.base in ("json", "jsonb", "record")
+
+    @property
     def is_serial(self) -> bool:
         return self.default.startswith("nextval(")
 
@@ -182,6 +198,8 @@ class Table:
     server_start: str
     shows_cluster: bool
     """Whether the role may ask for the server's identifier."""
+    unique_keys: Sequence[Sequence[str]] = ()
+    """The columns of each unique index that could stand in for a primary key."""
 
     @property
     def sql(self) -> str:
@@ -251,6 +269,7 @@ async def describe(connection: Connection, name: str) -> Table:
                ({_FOREIGN_KEYS}) AS foreign_keys, {_SHOWS_WRITERS} AS shows_writers, pg_postmaster_start_time(),
                coalesce(nullif(current_setting('spikeline.usual_zone', true), ''), 'UTC') AS server_zone,
                has_function_privilege('pg_control_system()', 'EXECUTE') AS shows_cluster,
+               ({_UNIQUE_KEYS}) AS unique_keys,
                CASE WHEN {is_likely} THEN ({columns}) END AS columns
         FROM {_RELATIONS} AND relname = ANY({text_array(relation for _, relation in readings)}::name[])
         """,
@@ -288,6 +307,7 @@ async def _with_columns(connection: Connection, name: str, row: dict[str, Any]) 
         server_zone=row["server_zone"],
         server_start=row["pg_postmaster_start_time"],
         shows_cluster=row["shows_cluster"],
+        unique_keys=row["unique_keys"],
     )
 
 

@@ -15,10 +15,8 @@ from spikeline.sources.postgres.mirrored_job import NEEDS_A_SINK
 from spikeline.sources.postgres.plan import Plan
 from spikeline.sources.postgres.replication import lifecycle
 from spikeline.sources.postgres.replication.slot import Slot
-from spikeline.sources.postgres.stored_rows import StoredRows
 from spikeline.sources.postgres.transactions import writers_of
 from spikeline.sources.postgres.zones import with_zone
-from spikeline.store.log import read_position
 
 
 class NotReplicable(InvalidInput):
@@ -61,8 +59,4 @@ async def with_caveats(connection: Connection, config: PostgresConfig, plan: Pla
 async def require_no_mixing(config: PostgresConfig, plan: Plan, context: Context) -> None:
     """Refuses a table other than the one whose rows the source of this name holds."""
     if (source := context.earlier) and (store := context.store):
-        earlier = table_identity.recorded(*await read_position(store, source.id))
-        database = Database(context.databases, config)
-        async with database.reading() as connection:
-            identity = await table_identity.identity_of(connection, database, plan.table)
-        await table_identity.require_same_table(database, plan, identity, earlier, StoredRows(store, source))
+        await table_identity.require_own_table(Database(context.databases, config), plan, store, source)

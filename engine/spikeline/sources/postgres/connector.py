@@ -143,7 +143,7 @@ class PostgresConnector(GroupConnector[PostgresConfig]):
         return await lifecycle.retained_wal(await self._slot(source))
 
     async def run(self, feed: Feed) -> None:
-        table = await table_identity.record_table(self.database, feed)
+        table, _ = await table_identity.record_table(self.database, feed)
         if self.config.mode == "replication":
             await Follower(self.database, feed, table).run()
             return

@@ -73,6 +73,8 @@ class Probe:
     """Likewise after a delete, and after an update that may have changed a key."""
     tables: list[int]
     """The table and its partitions."""
+    last_column: int
+    """The highest number among the table's columns."""
     oldest_xid: int
     next_xid: int
     """The oldest transaction that was still running on the server, and the first that had not begun."""
@@ -236,6 +238,7 @@ class Cursor:
                 is_finalized IS TRUE AS ends_among_finalized,
                 has_reached IS TRUE AS has_reached_former_end,
                 ARRAY(SELECT oid FROM family ORDER BY 1) AS tables,  -- For bigint[], asyncpg would ask the catalog.
+                (SELECT max(attnum) FROM pg_attribute WHERE attrelid = {table.oid} AND NOT attisdropped) AS last_column,
                 txid_snapshot_xmin(txid_current_snapshot()) AS oldest_xid,
                 txid_snapshot_xmax(txid_current_snapshot()) AS next_xid,
                 starts_no_later IS TRUE AS starts_no_later,

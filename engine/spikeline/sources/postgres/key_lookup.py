@@ -2,6 +2,7 @@
 
 from spikeline.core.errors import InvalidInput
 from spikeline.postgres import finds_rows
+from spikeline.sources.postgres.catalog import TableColumn
 from spikeline.sources.postgres.database import BULK, Database
 from spikeline.sources.postgres.plan import Plan
 
@@ -15,7 +16,7 @@ async def absent(database: Database, plan: Plan, page: Page) -> Page:
         return []
     places = range(len(plan.keys))
     same = " AND ".join(
-        f"{key.sql} = given.key{place}::{key.base_spelling}" for place, key in enumerate(plan.keys)
+        f"{key.sql} = {_value(key, f'given.key{place}')}" for place, key in enumerate(plan.keys)
     )
     async with database.reading(BULK) as connection:
         # With OFFSET, each key is looked up in the index. A join could scan the table for each page.
@@ -32,3 +33,15 @@ async def absent(database: Database, plan: Plan, page: Page) -> Page:
         ):
             raise InvalidInput("Row-level security has begun to apply to the role.")
     return [page[number - 1] for number in numbers or ()]
+
+
+def _value(key: TableColumn, text: str) -> str:
+    """A composite is given as JSON, and an array as JSON or in Postgres's own spelling."""
+    if not (key.is_array or key.base == "record"):
+        return f"{text}::{key.base_spelling}"
+    if key.is_array:
+        text = f"CASE WHEN {text} ~ '^([{{]|[[]-?[0-9]+:)' THEN to_json({text})::text ELSE {text} END"
+    type = key.base_spelling + "[]" * key.is_array
+    return (
+        f"""(SELECT value FROM json_to_record(('{{"value":' || {text} || '}}')::json) AS one(value {type}))"""
+    )

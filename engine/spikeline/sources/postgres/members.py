@@ -56,7 +56,7 @@ class MemberCheck:
             name = member.name if member else tables.source_name(self._context.name, entry.name, taken)
             taken.add(name.lower())
             found.selected.add(name)
-            if member and not member.deleted and member.facts.get("declared") == entry.options:
+            if member and not member.deleted and _is_checked(member, entry):
                 continue
             if found.changed and anyio.current_time() > deadline:
                 found.unchecked += 1
@@ -85,10 +85,10 @@ class MemberCheck:
         assert self._context.store is not None
         async with self._context.store.control() as connection:
             declared = await jobs.everything(connection)
-        sink_tables = {job.spec["config"].get("table") for job in declared if job.kind == "sink"}
+        sinks = [job.spec["config"] for job in declared if job.kind == "sink"]
         read = {job.facts["table_oid"]: job.facts["table_names"] for job in self._members if not job.deleted}
         async with self._database.reading() as connection:
-            selection = await tables.select(connection, self._config, read, sink_tables)
+            selection = await tables.select(connection, self._config, read, sinks)
         return selection, {job.name.lower() for job in declared if job.kind == "source"}
 
     def _paired(self, selection: TableSelection) -> list[tuple[TableEntry, Job | None]]:
@@ -124,6 +124,11 @@ class MemberCheck:
         return Member(context, Checked(config, plan.shape), facts)
 
 
+def _is_checked(member: Job, entry: TableEntry) -> bool:
+    """A table that was made again has a new oid, by which a later rename is followed."""
+    return member.facts.get("declared") == entry.options and entry.oid in (None, member.facts["table_oid"])
+
+
 async def completed(
     connection: Connection, entry: TableEntry, table: Table, context: Context
 ) -> tuple[Completed, dict[str, Any], list[Caveat]]:
@@ -139,8 +144,8 @@ async def completed(
         given.mode = "cursor"
         caveats.append(
             Caveat.general(
-                "These cannot be replicated as they are, as with no primary key, so a cursor reads them, and their "
-                "deletes are not seen. discover_source with the table and mode: replication says why."
+                "These cannot be replicated as they are, as with no primary key, so a cursor reads them, which "
+                "misses versions between polls. discover_source with the table and mode: replication says why."
             )
         )
     # The group's own check has covered the waiver.

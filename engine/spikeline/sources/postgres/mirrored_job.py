@@ -10,9 +10,12 @@ from spikeline.sources.postgres.catalog import Table, describe
 from spikeline.sources.postgres.cursor import Cursor
 from spikeline.sources.postgres.database import BULK, Database
 from spikeline.sources.postgres.idle_backoff import IdleBackoff
-from spikeline.sources.postgres.plan import plan_for
+from spikeline.sources.postgres.plan import Plan, plan_for
 from spikeline.sources.postgres.position import START
+from spikeline.sources.postgres.table_identity import SAMPLE_ROWS, RowSample
+from spikeline.sources.postgres.throttle import Throttle
 
+SAMPLE_SECONDS = 60
 NEEDS_A_SINK = (
     "With timeline: false nothing is stored, and rows move only to a keyed sink that has this source among "
     "its inputs. Create one with manage_sink, unless there is one."
@@ -22,7 +25,7 @@ NEEDS_A_SINK = (
 async def watch(database: Database, feed: Feed, table: Table) -> None:
     """Returns if the name comes to mean another table or server, for a new run to check that."""
     backoff = IdleBackoff(database, feed.poll_seconds)
-    plan = plan_for(database.config, table)
+    plan, sampler = plan_for(database.config, table), _Sampler(database, feed)
     with backoff.registered(table.oid):
         for poll in count():
             # The run has just described the table. Only a query shows the privileges behind a view.
@@ -33,10 +36,31 @@ async def watch(database: Database, feed: Feed, table: Table) -> None:
             if not plan.table.is_at_place_of(table):
                 return
             await feed.reshape(plan.shape)
+            await sampler.refresh(plan)
             has_stopped_sinks = await _count_for_stopped_sinks(database, feed, Cursor(plan))
             await feed.rest(guarantee=None, warning=None, progress=None)
             while not has_stopped_sinks and await backoff.excuses_poll(due_at=math.inf):
                 await feed.rest()
+
+
+class _Sampler:
+    """Keeps a recent sample of rows, by which the table is told from another of the same name."""
+
+    def __init__(self, database: Database, feed: Feed) -> None:
+        self._database, self._feed = database, feed
+        self._sample: RowSample | None = None
+        self._throttle = Throttle()
+
+    async def refresh(self, plan: Plan) -> None:
+        earlier, columns = self._sample, [column.name for column in plan.columns]
+        is_good = earlier and (len(earlier.digests), earlier.columns) == (SAMPLE_ROWS, columns)
+        if not plan.keys or (is_good and not self._throttle.is_rested):
+            return
+        async with self._database.reading() as connection:
+            self._sample = await RowSample.of(connection, plan)
+        self._throttle.rest(SAMPLE_SECONDS, None)
+        if self._sample.digests and self._sample != earlier:
+            await self._sample.save(self._feed)
 
 
 async def _count_for_stopped_sinks(database: Database, feed: Feed, cursor: Cursor) -> bool:

@@ -48,9 +48,8 @@ class Plan:
 
     @property
     def can_look_up_keys(self) -> bool:
-        """Under row security, a hidden row looks deleted. A payload's JSON for a list or a record casts to no key."""
-        is_plain = not any(key.is_array or key.base in ("record", "jsonb") for key in self.keys)
-        return bool(self.keys) and is_plain and not self.table.hides_rows
+        """Under row security, a hidden row looks deleted."""
+        return bool(self.keys) and not self.table.hides_rows
 
     @property
     def shape(self) -> Shape:
@@ -61,7 +60,9 @@ class Plan:
             time_column=self.time.name if self.time else None,
             table=self.table.name,
             foreign_keys=[key for key in self.table.foreign_keys if names.issuperset(key.columns)],
-            hides_deletes=bool(self.keys) and not self.can_look_up_keys,
+            hides_deletes=self.table.hides_rows,
+            zone=None if _UTC_NAMES.fullmatch(self.zone) else self.zone,
+            withheld=self.withheld,
         )
 
     @property
@@ -74,10 +75,9 @@ def plan_for(config: PostgresConfig, table: Table) -> Plan:
     """A credential-like column is read only if the config names it, which `named_columns` lets a caller vet."""
     named = named_columns(config, table)
     usual = {column.name for column in table.open_columns()}
-    keys = (
-        table.primary_key if all(key.name in usual or key.name in named for key in table.primary_key) else []
-    )
-    wanted = {*named, *(key.name for key in keys), *(() if config.columns else usual)}
+    wanted = {*named, *(() if config.columns else usual)}
+    keys = _keys(table, may_read={*named, *usual}, wanted=wanted)
+    wanted |= {key.name for key in keys}
     cursor = table.columns[config.cursor_column] if config.cursor_column else None
     if cursor and not cursor.can_be_cursor:
         raise InvalidInput(
@@ -102,6 +102,13 @@ def plan_for(config: PostgresConfig, table: Table) -> Plan:
     return replace(
         plan, zone=local if time.is_stamped and local == default_zone else UTC, possible_zones=(UTC, local)
     )
+
+
+def _keys(table: Table, may_read: set[str], wanted: set[str]) -> list[TableColumn]:
+    """The primary key is read even if it is not wanted. A unique column, which may be an email address, is not."""
+    if table.primary_key and may_read.issuperset(key.name for key in table.primary_key):
+        return table.primary_key
+    return [table.columns[name] for name in next(filter(wanted.issuperset, table.unique_keys), ())]
 
 
 def named_columns(config: PostgresConfig, table: Table) -> dict[str, TableColumn]:

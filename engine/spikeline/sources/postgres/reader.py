@@ -72,7 +72,7 @@ class Reader:
 
     @property
     def has_rows(self) -> bool:
-        return self._probe.ends.highest is not None or self._probe.has_unordered
+        return not self._probe.is_empty
 
     @property
     def due_at(self) -> float:
@@ -225,7 +225,7 @@ class Reader:
         )
 
         lane = BULK if is_large else self._table.lane
-        may_be_stored = is_reconciling and position.was_emptied  # A reload need not go in the cursor's order.
+        may_be_stored = position.was_emptied  # A reload need not go in the cursor's order.
         may_be_stored |= position.forgotten_up_to is not None and start <= position.forgotten_up_to
 
         def finish() -> None:

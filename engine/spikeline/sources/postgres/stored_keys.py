@@ -1,5 +1,6 @@
 """The keys of the rows that are current on a source's timeline, and the events that delete such rows."""
 
+import re
 from collections.abc import AsyncGenerator
 from itertools import pairwise
 
@@ -11,13 +12,14 @@ from spikeline.sources.postgres.catalog import INTEGER_TYPES, TableColumn
 from spikeline.sources.postgres.database import BULK, Database
 from spikeline.sources.postgres.key_lookup import Page
 from spikeline.sources.postgres.plan import Plan
-from spikeline.sources.postgres.stored_rows import StoredEvents, StoredRows
+from spikeline.sources.postgres.stored_rows import Expired, StoredEvents, StoredRows, text_of
 from spikeline.store.log import NewEvent
 
 EVENTS_PER_QUERY = 250_000
 RANGES_PER_QUERY = 250
 PAGE_ROWS = 20_000
 
+_LONG_NUMBER = re.compile(r"[:,\[]-?[\d.]{16}")
 _IS_CURRENT = "HAVING arg_max(op, seq) <> 'delete'"
 # In a plain sum of keys, deleted rows 1 and 4 would cancel out unread rows 2 and 3. In a sum of products they do not.
 _CHECKSUM = "count(*), sum((k % 1000003) * (k % 999983))"
@@ -34,12 +36,45 @@ async def possibly_deleted(stored: StoredRows, database: Database, plan: Plan) -
             conditions = await _differing_ranges(events, database, plan, queries)
         else:
             conditions = [f"{is_whole} AND hash({listed}) % {queries} = {part}" for part in range(queries)]
+        is_compound = any(key.is_compound for key in plan.keys)
+        selected = f"{'max(seq)' if is_compound else listed}, arg_max(key, seq)"
         for condition in conditions:
             rows = await events.fetch(
-                f"SELECT {listed}, arg_max(key, seq) {events.rows} AND {condition} GROUP BY {listed} {_IS_CURRENT}"
+                f"SELECT {selected} {events.rows} AND {condition} GROUP BY {listed} {_IS_CURRENT}"
             )
             for start in range(0, len(rows), PAGE_ROWS):
-                yield rows[start : start + PAGE_ROWS]
+                page = rows[start : start + PAGE_ROWS]
+                yield await _with_exact_keys(events, plan, page) if is_compound else page
+
+
+async def _with_exact_keys(events: StoredEvents, plan: Plan, rows: list[tuple[int, str]]) -> Page:
+    """Takes the keys from the payloads, since DuckDB's text of a JSON document rounds its numbers."""
+    versions = await events.versions_at([seq for seq, _ in rows])
+    page: Page = []
+    for seq, entity in rows:
+        version = versions[seq]
+        if isinstance(version, Expired):  # A digest holds that text, and a rounded key would seem deleted.
+            texts = [text_of(version.key[key.name]) for key in plan.keys]
+            if any(
+                key.is_compound and not _is_exact_json(text)
+                for key, text in zip(plan.keys, texts, strict=True)
+            ):
+                continue
+        else:
+            texts = [_json_or_text(key, version[key.name]) for key in plan.keys]
+        page.append((*texts, entity))
+    return page
+
+
+def _json_or_text(key: TableColumn, value: msgspec.Raw) -> str:
+    return bytes(value).decode() if key.is_compound else text_of(value)
+
+
+def _is_exact_json(text: str) -> bool:
+    try:
+        return isinstance(msgspec.json.decode(text), list | dict) and not _LONG_NUMBER.search(text)
+    except msgspec.DecodeError:
+        return False
 
 
 async def _differing_ranges(events: StoredEvents, database: Database, plan: Plan, queries: int) -> list[str]:
@@ -89,4 +124,4 @@ def _value(column: TableColumn, text: str) -> msgspec.Raw | str:
     is_number = (
         column.is_one_of(*INTEGER_TYPES, "numeric", "float4", "float8", "money") and text[-1].isdigit()
     )
-    return msgspec.Raw(text.encode()) if is_number or column.is_one_of("bool") else text
+    return msgspec.Raw(text.encode()) if is_number or column.is_compound or column.is_one_of("bool") else text

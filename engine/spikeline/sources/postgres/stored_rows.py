@@ -36,6 +36,7 @@ class Expired(NamedTuple):
 
     columns: list[str]
     digest: int
+    key: Row
 
 
 Version = Row | Expired
@@ -76,6 +77,7 @@ class StoredColumns(NamedTuple):
     """Those of the first stored row."""
     common: set[str]
     """Those that the last one has too."""
+    events: int
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,9 @@ class StoredRows:
     async def columns(self) -> StoredColumns | None:
         """None if no row is stored."""
         async with self.events() as events:
-            [ends] = await events.fetch(f"SELECT min(seq), max(seq) {events.rows} AND op <> 'delete'")
+            [(*ends, count)] = await events.fetch(
+                f"SELECT min(seq), max(seq), count(*) {events.rows} AND op <> 'delete'"
+            )
             if ends[0] is None:
                 return None
             versions = await events.versions_at(ends)
@@ -110,7 +114,7 @@ class StoredRows:
             set(version.columns if isinstance(version, Expired) else version)
             for version in map(versions.__getitem__, ends)
         )
-        return StoredColumns(first, first & last)
+        return StoredColumns(first, first & last, count)
 
     async def versions(
         self, keys: list[str], wanted: list[str], *, newest_only: bool
@@ -193,4 +197,6 @@ def text_of(value: msgspec.Raw) -> str:
 
 def _version(payload: str, is_digest: bool) -> Version:
     row = decode_row(payload)
-    return Expired(msgspec.json.decode(row[COLUMNS]), int(bytes(row[DIGEST_TYPE]))) if is_digest else row
+    if not is_digest:
+        return row
+    return Expired(msgspec.json.decode(row[COLUMNS]), int(bytes(row[DIGEST_TYPE])), row)

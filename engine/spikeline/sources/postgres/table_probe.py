@@ -44,11 +44,17 @@ class TableProbe:
 
     async def look(self) -> None:
         await anyio.sleep_until(self._throttle.not_before)
-        try:
-            await self._look()
-        except TooSlow as error:
-            self.move_to_bulk_lane(error)
-            await self._look()
+        while True:
+            try:
+                await self._look()
+            except TooSlow as error:
+                self.move_to_bulk_lane(error)
+                continue
+            # Otherwise the probe waited for a migration, whose updates would be read without its new columns.
+            if self.probe.last_column == max(
+                column.number for column in self.cursor.plan.table.columns.values()
+            ):
+                return
 
     def move_to_bulk_lane(self, error: TooSlow) -> None:
         if self.lane is BULK:
@@ -122,7 +128,8 @@ class TableProbe:
         # A new password changes only the address, and an upgrade only the cluster.
         if is_renamed or (former == origin and (former_dsn == dsn or former_cluster == cluster)):
             self.position = msgspec.convert(saved | {"origin": origin, "server": (dsn, cluster)}, Position)
-            if former_cluster != cluster:  # Another cluster numbers its transactions anew.
+            # Another cluster numbers its transactions anew, and a restored one uses some numbers again.
+            if former_cluster != cluster or former_dsn != dsn:
                 self.position.swept_tables = []
         else:
             keys = [key.name for key in plan.keys]
@@ -133,8 +140,8 @@ class TableProbe:
     def _check_columns(self) -> None:
         """A cursor or a key of another kind makes the position and the fingerprints useless."""
         plan, position = self.cursor.plan, self.position
-        if self.cursor.type != position.cursor_type or set(position.keys) - {c.name for c in plan.columns}:
-            keys = [key.name for key in plan.keys]
+        keys = [key.name for key in plan.keys]
+        if self.cursor.type != position.cursor_type or keys != position.keys:
             self.position = Position(
                 position.origin,
                 position.server,
@@ -151,14 +158,13 @@ class TableProbe:
     def _notice_restart(self) -> bool:
         """Starts from the beginning again if the table has been emptied, whether or not a poll saw it empty."""
         position, probe = self.position, self.probe
-        is_empty = probe.ends.highest is None and not probe.has_unordered
         # Hashes of rows can be compared only while the columns are the same.
         is_comparable = all(run.layout == self._recent.layout for run in self._recent.runs)
         is_refilled = is_comparable and probe.shows_other_rows(position.ends)
         if probe.is_behind and probe.ends.highest != position.ends.highest:
             position.require_rescan(position.finalized_up_to)
         position.ends = probe.ends
-        if position.high_watermark == START or not (is_empty or is_refilled):
+        if position.high_watermark == START or not (probe.is_empty or is_refilled):
             return False
         position.rewind(
             f"The table was emptied, or its '{self.cursor.column.name}' restarted, before "

@@ -19,6 +19,7 @@ MAX_TABLES = 2000
 MAX_NAME_CHARACTERS = 100
 
 _OWN_SCHEMA, _LEDGER = "spikeline", "spikeline_ledger"
+_SINKS_OWN_TABLES = (_LEDGER, "spikeline_key_owners", "spikeline_tombstones")
 _SINGLE_FIELDS = ("cursor_column", "time_column", "severity_field", "count_field", "error_count_field")
 
 
@@ -55,12 +56,12 @@ async def select(
     connection: Connection,
     config: PostgresConfig,
     names_by_oid: Mapping[int, list[str]],
-    sink_tables: Collection[str],
+    sinks: Collection[Mapping[str, Any]],
 ) -> TableSelection:
     """The tables that `config.tables` selects now.
 
     `names_by_oid` has the tables that the source already reads, each with every name it has had, the latest last.
-    Such a table stays selected after it is dropped, so that its status can report that.
+    Such a table stays selected after it is dropped, so that its status can report that. `sinks` are configs.
     """
     oids = {name: oid for oid, names in names_by_oid.items() for name in names}
     latest = {names[-1] for names in names_by_oid.values()}
@@ -71,7 +72,13 @@ async def select(
         if not is_glob(pattern):
             name = pattern if pattern in by_name else await _usual_name(connection, pattern, by_oid, oids)
             named.setdefault(name, []).append(pattern)
-    has_sinks = await connection.fetchval("SELECT EXISTS (SELECT FROM pg_class WHERE relname = $1)", _LEDGER)
+    has_ledger = await connection.fetchval("SELECT EXISTS (SELECT FROM pg_class WHERE relname = $1)", _LEDGER)
+    # An endpoint's name does not tell its database. A ledger does, but `at_least_once` keeps none.
+    sink_tables = {
+        sink.get("table") or sink.get("hypertable")
+        for sink in sinks
+        if has_ledger or _may_write_unrecorded(sink) or sink.get("endpoint") == config.dsn
+    }
     vanished = [name for name in sorted(latest) if name not in by_name and oids[name] not in by_oid]
     matchable = [table.name for table in listed if _is_for_globs(table)]
     entries: list[TableEntry] = []
@@ -83,15 +90,19 @@ async def select(
         spellings = [name, table.qualified_name] if table else [name, f"public.{name}"]
         if not (entry := _entry(config, common, spellings, named.get(name, []), table)):
             continue
-        is_written = (
-            has_sinks and name not in named and name not in latest and set(spellings) & {*sink_tables}
-        )
+        is_written = name not in named and name not in latest and sink_tables.intersection(spellings)
         (written if is_written else entries).append(entry)
     if len(entries) > MAX_TABLES:
         raise InvalidInput(
             f"tables selects {len(entries):,} tables, and one source reads at most {MAX_TABLES:,}. Narrow its globs."
         )
     return TableSelection(listed, entries, [entry.name for entry in written])
+
+
+def _may_write_unrecorded(sink: Mapping[str, Any]) -> bool:
+    """A table that is named without its schema is more likely the original of the sink's copy elsewhere."""
+    schema = (sink.get("table") or "").rpartition(".")[0]
+    return sink.get("delivery") == "at_least_once" and schema not in ("", "public")
 
 
 async def _usual_name(
@@ -107,7 +118,7 @@ async def _usual_name(
 
 def _is_for_globs(table: ListedTable) -> bool:
     """A view, or a table that inherits, would give another table's rows again."""
-    is_own = table.schema == _OWN_SCHEMA or table.relation == _LEDGER
+    is_own = table.schema == _OWN_SCHEMA or table.relation in _SINKS_OWN_TABLES
     return table.kind in ("table", "partitioned table") and table.stands_alone and not is_own
 
 

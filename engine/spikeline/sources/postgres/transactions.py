@@ -42,8 +42,7 @@ class CursorWriters:
             return "best effort: row-level security applies to the role, so rows that no policy shows are not read."
         deletes = "Deletes are found within minutes."
         if not plan.can_look_up_keys:
-            key = "a key of an array, jsonb or composite type" if plan.keys else "no key"
-            deletes = f"With {key}, deletes are not seen."
+            deletes = "With no key, deletes are not seen."
         if plan.cursor is None:
             return (
                 "snapshots: the table has no cursor, so after a write all its rows are compared with those last "

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from spikeline.core.severity import Severity
-from spikeline.core.times import now
+from spikeline.core.times import format_instant, now
 from spikeline.sources.feed import Feed
 from spikeline.sources.postgres.added_columns import AddedColumns
 from spikeline.sources.postgres.comparison import RowComparison, Verdict
@@ -70,6 +70,7 @@ class ChangeWriter:
                 is_rereading=is_rereading,
                 follows_cursor=is_rereading and bool(keys) and (position.follows_cursor or not position.copy),
                 gap=None,
+                last_gap=format_instant(now().replace(microsecond=0)) if position.gap else position.last_gap,
                 ranges=[],
                 files=layout.files,
                 links=layout.links,

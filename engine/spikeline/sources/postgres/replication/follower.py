@@ -28,7 +28,6 @@ from spikeline.sources.postgres.zones import with_zone
 from spikeline.store import jobs
 from spikeline.writer.pipeline import pipe
 
-GUARANTEE = "exact: each committed change is stored once and in commit order, deletes included."
 _WAL_END = "SELECT (pg_current_wal_flush_lsn() - '0/0')::bigint"
 _WAITING = "Postgres makes a slot only once the transactions that were open in it have ended."
 
@@ -43,6 +42,7 @@ class Follower:
         self._feed = feed
         self._slot = lifecycle.slot_of(database, feed.source, feed.position)
         self._columns = AddedColumns(feed)
+        self._zone: str = (feed.position or {}).get("zone") or ""
         self._files: dict[str, int] = {}
         self._files_seen_at = 0
         """The end of the WAL when the partitions' files were last found changed."""
@@ -85,6 +85,8 @@ class Follower:
                 # The table is described second, so that every change up to the WAL's end fits the description.
                 state = await self._slot.state(connection)
                 plan = plan_for(config, await describe(connection, config.table or ""))
+                if self._zone in plan.possible_zones:
+                    plan = replace(plan, zone=self._zone)
                 self._layout = await layout_of(connection, config, plan)
                 earlier, self._files = self._files, self._layout.files
                 if earlier != self._files:
@@ -160,6 +162,8 @@ class Follower:
     async def _copy(self) -> None:
         async with self._database.reading(BULK) as connection:
             plan, _ = await with_zone(connection, self._layout.plan)
+        self._zone = self._writer.position.zone = plan.zone
+        await self._feed.reshape(plan.shape)
         estimate, rows = plan.table.estimated_rows, 0
 
         async def store(copied: SnapshotChunk) -> None:
@@ -167,13 +171,13 @@ class Follower:
             await self._writer.store_snapshot_chunk(copied, plan)
             rows += len(copied.events.lines)
             progress = {"rows": rows} | ({"estimated_rows": estimate} if estimate >= max(rows, 1) else {})
-            self._feed.report("backfilling", guarantee=GUARANTEE, progress=progress)
+            self._feed.report("backfilling", guarantee=self._guarantee, progress=progress)
 
         snapshot = InitialSnapshot(
             self._database, replace(self._layout, plan=plan), self._identity(), self._feed.source.name
         )
         if self._writer.position.has_rows and not plan.keys:
-            self._feed.report("backfilling", guarantee=GUARANTEE)
+            self._feed.report("backfilling", guarantee=self._guarantee)
             await KeylessRecopy(self._writer, snapshot, self._writer.comparison(plan)).run()
         else:
             await pipe(snapshot.chunks(self._writer.position.ranges), store, spare=1)
@@ -227,8 +231,20 @@ class Follower:
     def _report_if_caught_up(self, state: SlotState, end: int) -> None:
         if end == state.flushed:
             warning = readiness.UNLIMITED_WAL if state.is_unlimited else None
-            detail = {"slot": self._slot.name, "guarantee": GUARANTEE, "warning": warning, **state.status}
-            self._feed.report("ok", progress=None, **detail)
+            detail = {
+                "slot": self._slot.name,
+                "guarantee": self._guarantee,
+                "warning": warning,
+                **state.status,
+            }
+            self._feed.report("ok", progress=None, last_gap=self._writer.position.last_gap, **detail)
+
+    @property
+    def _guarantee(self) -> str:
+        promise = "each committed change is stored once and in commit order, deletes included."
+        if gap := self._writer.position.last_gap:
+            return f"exact since {gap}, when changes were lost and the table was copied again: {promise}"
+        return f"exact: {promise}"
 
     async def _rest(self, idle_seconds: float) -> None:
         """Updates the key index meanwhile. Going over WAL that holds nothing new takes at most half of the time."""

@@ -137,6 +137,8 @@ class TableLayout:
 async def layout_of(connection: Connection, config: PostgresConfig, plan: Plan) -> TableLayout:
     table, oid = plan.table, f"{plan.table.oid}::oid"
     parts = [LeafTable(**row) for row in await catalog_rows(connection, _PARTS.format(oid=oid))]
+    if plan.keys != table.primary_key:  # A unique index counts here only if it is the replica identity.
+        plan = replace(plan, keys=[])
     if not table.primary_key and [part.oid for part in parts] == [table.oid]:
         unique = [table.columns[name] for name in parts[0].identity_columns]
         if all(column in plan.columns or column in table.open_columns() for column in unique):

@@ -50,6 +50,10 @@ class Position(Struct):
     """Whether a cursor stored rows before the first copy. Those that were deleted meanwhile still need a delete."""
     gap: str | None = None
     """Why changes were lost, until the timeline has been told."""
+    zone: str | None = None
+    """Of times that have none, as the latest copy found it."""
+    last_gap: str | None = None
+    """When the timeline was last told of one."""
     ranges: list[Range] = []
     """Kept until the stream has passed everything that they saw."""
     lsn: int = 0
