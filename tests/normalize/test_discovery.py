@@ -9,6 +9,7 @@ import pytest
 from spikeline.sources.items import ItemOptions, Shaper, propose
 
 NOW = datetime(2027, 1, 15, 20, tzinfo=UTC)
+HOUR = timedelta(hours=1)
 
 
 def proposed(*items, **options):
@@ -54,7 +55,7 @@ def on_a_machine_in_los_angeles(monkeypatch):
     if not hasattr(time, "tzset"):
         pytest.skip("The zone of a running process cannot be changed here")
     with monkeypatch.context() as patch:
-        patch.setenv("TZ", "PST8")
+        patch.setenv("TZ", "America/Los_Angeles")
         time.tzset()
         yield
     time.tzset()
@@ -83,6 +84,41 @@ def test_a_late_batch_keeps_the_zone_of_the_live_one_before_it():
     items = ['{"time": "2027-01-16 05:00:00"}']
     times = [next(shaper.events(items, NOW + timedelta(minutes=late))).time for late in (0, 47)]
     assert times == [NOW, NOW]
+
+
+def ages(shaper, pushes):
+    """In hours, of the events of pushes that are each a time of arrival and how far behind it the time is."""
+    found = []
+    for arrival, behind in pushes:
+        item = json.dumps({"time": f"{arrival - behind:%Y-%m-%d %H:%M:%S}"})
+        found.append(round((arrival - next(shaper.events([item], arrival)).time) / HOUR))
+    return found
+
+
+@pytest.mark.parametrize(
+    ("pushes", "expected"),
+    [
+        ([(0, 5), (2, 5), (3, 5)], [5, 0, 0]),
+        ([(0, 5.03), (30, 5.03), (60, 5.03)], [5, 5, 0]),  # It sends every two minutes' lines together.
+        ([(0, 5), (2, 5), (3, 0), (4, 5)], [5, 0, 0, 0]),  # Another sender writes UTC.
+        ([(0, 5), (2, 5), (3, 4), (4, 4)], [5, 0, 0, 0]),  # Summer time begins.
+        ([(0, 5), (2, 5), (3, 7)], [5, 0, 2]),  # A late batch.
+        ([(0, 5.05), (2, 5), (4, 4.95), (70, 4.95)], [5, 5, 5, 5]),  # A backfill passes by.
+        ([(0, 5), (2, 5 + 2 / 3600), (90, 5 + 90 / 3600)], [5, 5, 5]),  # One old event is sent again.
+    ],
+)
+def test_a_sender_west_of_utc_is_told_from_history(pushes, expected):
+    pushes = [(NOW + timedelta(seconds=seconds), hours * HOUR) for seconds, hours in pushes]
+    assert ages(Shaper(ItemOptions(), "logs"), pushes) == expected
+
+
+@pytest.mark.usefixtures("on_a_machine_in_los_angeles")
+@pytest.mark.parametrize("options", [{}, {"timezone": "America/Los_Angeles"}])
+def test_summer_time_moves_no_event(options):
+    shaper, change = Shaper(ItemOptions(**options), "logs"), datetime(2026, 11, 1, 9, tzinfo=UTC)
+    assert ages(shaper, [(change - HOUR / 2, 7 * HOUR), (change + HOUR / 2, 8 * HOUR)]) == [0, 0]
+    items = ['{"time": "2026-07-01 12:00:00"}', '{"time": "2027-01-15 12:00:00"}']
+    assert [event.time.astimezone(UTC).hour for event in shaper.events(items, NOW)] == [19, 20]
 
 
 async def test_status_counts_unreadable_levels_until_they_are_mapped(agent, http, app, app_url):

@@ -1,15 +1,12 @@
 """Reads a time in the spellings that senders use. An ambiguous one, such as `03/05/2027`, is not read."""
 
 import re
-from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from email.utils import parsedate_to_datetime
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 MAX_CHARACTERS = 80
-MAX_LIVE_DELAY = timedelta(minutes=5)
-MAX_RETRY_DELAY = timedelta(days=1)
-MAX_ZONE_OFFSET = timedelta(hours=14)
 # Below this (March 1973) a number is a duration or a count. Each unit then has three powers of ten to itself.
 FIRST_EPOCH_SECOND = 10**8
 EPOCH_UNITS = ((10**11, 1), (10**14, 10**3), (10**17, 10**6), (10**20, 10**9))
@@ -52,30 +49,6 @@ def read_instant(value: object, zone: tzinfo = UTC) -> datetime | None:
     if instant is None or not 1 < instant.year < 9999:
         return None
     return instant if instant.tzinfo else instant.replace(tzinfo=zone)
-
-
-def likely_zone(as_utc: datetime, arrival: datetime, previous: tzinfo = UTC) -> tzinfo:
-    """The zone of a batch whose times have none, given its newest time read as UTC, and the last batch's zone.
-
-    It is this machine's zone if that makes the batch live. A time that is ahead by a whole offset cannot be UTC
-    either. A batch that is only late keeps the previous zone. Anything else may well be history, so it is UTC.
-    """
-    ahead, local = as_utc - arrival, arrival.astimezone().utcoffset() or timedelta()
-    if abs(ahead - local) <= MAX_LIVE_DELAY or MAX_LIVE_DELAY < ahead < local:
-        return timezone(local)
-    offset = live_offset(as_utc, arrival)
-    if offset is not None and offset >= timedelta():
-        return timezone(offset)
-    is_late = timedelta() <= arrival - as_utc.replace(tzinfo=previous) <= MAX_RETRY_DELAY
-    return previous if is_late else UTC
-
-
-def live_offset(as_utc: datetime, arrival: datetime) -> timedelta | None:
-    """The offset from UTC at which the time would be the present, if there is one."""
-    step = timedelta(minutes=30)
-    offset = round((as_utc - arrival) / step) * step
-    is_live = abs(as_utc - arrival - offset) <= MAX_LIVE_DELAY and abs(offset) <= MAX_ZONE_OFFSET
-    return offset if is_live else None
 
 
 def _from_epoch(number: float) -> datetime | None:

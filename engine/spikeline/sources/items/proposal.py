@@ -14,7 +14,8 @@ from spikeline.normalize import scales
 from spikeline.normalize.labels import Label
 from spikeline.normalize.reading import Reading
 from spikeline.normalize.report import Report, report_on
-from spikeline.normalize.times import live_offset, read_instant
+from spikeline.normalize.times import read_instant
+from spikeline.normalize.zones import live_offset
 from spikeline.sources.decode import decode, split_items
 from spikeline.sources.items.options import ItemOptions
 from spikeline.sources.items.shaping import Shaper
@@ -109,7 +110,7 @@ def _describe(proposal: Proposal, sample: list[str], options: ItemOptions) -> No
     if options.timezone:
         return
     warning = f"The times have no zone, and are read as {zone}. Set timezone if the sender uses another."
-    if (offset := live_offset(newest, arrival)) and offset != zone.utcoffset(None):
+    if (offset := live_offset(newest, arrival)) and offset != arrival.astimezone(zone).utcoffset():
         warning += f" The newest would be the present at {timezone(offset)}."
     proposal.warnings.append(warning)
 

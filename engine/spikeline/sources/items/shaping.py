@@ -11,7 +11,7 @@ from spikeline.normalize.expressions import UNREADABLE
 from spikeline.normalize.labels import MAX_KEY_CHARACTERS
 from spikeline.normalize.reader import Reader
 from spikeline.normalize.reading import REPAIRED, UNREADABLE_COUNT, UNREADABLE_LEVEL, UNREADABLE_TIME, Reading
-from spikeline.normalize.times import likely_zone
+from spikeline.normalize.zones import ZoneFinder, zone_at
 from spikeline.sources.decode.json_items import REPLACEMENT
 from spikeline.sources.items.options import MAX_TYPE_CHARACTERS, ItemOptions
 from spikeline.sources.options import SourceOptions
@@ -45,7 +45,7 @@ class Shaper:
         self._source_name = source_name
         self._stores_reverts = stores_reverts
         self._zone = options.zone
-        self._inferred_zone: tzinfo = UTC
+        self._zone_finder = ZoneFinder()
         self._label = options.key_label()
         self._reads_key = bool(self._label and self._label.read_field)
         self._rewrites_key = bool(self._label and (self._label.pattern or self._label.map))
@@ -67,7 +67,7 @@ class Shaper:
 
     def events(self, items: Sequence[str], arrival: datetime) -> Iterator[NewEvent]:
         shape = self.event
-        zone: tzinfo = self._zone or _NO_ZONE
+        zone = zone_at(self._zone, arrival) if self._zone else _NO_ZONE
         for item in items:
             event = shape(item, arrival, zone)
             if event.time.tzinfo is _NO_ZONE:
@@ -78,8 +78,8 @@ class Shaper:
     def zone_of(self, items: Sequence[str], arrival: datetime) -> tzinfo:
         """The zone in which to read this batch's times that have none."""
         if not self._zone and (newest := self.newest_without_zone(items)):
-            self._inferred_zone = likely_zone(newest, arrival, self._inferred_zone)
-        return self._zone or self._inferred_zone
+            self._zone_finder.note_batch(newest, arrival)
+        return zone_at(self._zone or self._zone_finder.zone or UTC, arrival)
 
     def newest_without_zone(self, items: Sequence[str]) -> datetime | None:
         """The later of the first and the last item's times, read as UTC, if it has no zone of its own."""

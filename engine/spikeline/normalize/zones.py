@@ -1,0 +1,140 @@
+"""Works out the zone of times that have none, by comparing the newest with the moment at which it came."""
+
+import time
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import cache
+from zoneinfo import ZoneInfo
+
+import tzlocal
+
+MAX_LIVE_DELAY = timedelta(minutes=5)
+MAX_PROMPT_DELAY = timedelta(seconds=5)
+MAX_RETRY_DELAY = timedelta(days=1)
+MAX_ZONE_OFFSET = timedelta(hours=14)
+WESTERN_OFFSETS = {timedelta(hours=-hours) for hours in (*range(1, 12), 2.5, 3.5, 9.5)}
+NEAREST_AMERICAN_OFFSET = timedelta(hours=-2.5)
+PROMPT_TRIAL, SLOW_TRIAL = timedelta(seconds=1), timedelta(minutes=1)
+"""How long a sender's times must keep pace with the clock, if they come within MAX_PROMPT_DELAY and if not."""
+
+
+class ZoneFinder:
+    """For one sender or one log. Its methods take the newest time, read as UTC.
+
+    A time that is ahead by a whole offset cannot be UTC. One that is behind may be history, so a zone west of UTC
+    needs more: it is this machine's, or the times keep pace with the clock, or they match a file's to the second.
+    """
+
+    def __init__(self, zone: tzinfo | None = None) -> None:
+        self.zone = zone
+        """None until a time has shown it."""
+        self._western: set[timedelta] = set()
+        """The western offsets that have been proved."""
+        self._trial: tuple[timedelta, datetime, datetime] | None = None
+        """A western offset, with the first time that suggested it and that time's arrival."""
+
+    def note_batch(self, newest: datetime, arrival: datetime) -> None:
+        """A batch that is only late keeps the last zone. An older one may be anybody's history, so it is UTC."""
+        if not self._take_live_zone(newest, arrival) and self.zone:
+            age = arrival - newest.replace(tzinfo=self.zone)
+            if not -MAX_LIVE_DELAY <= age <= MAX_RETRY_DELAY:
+                self.zone = None
+
+    def note_file(self, newest: datetime, modified: datetime) -> None:
+        """A log's last line was written when its file was, however long ago that is."""
+        offset = live_offset(newest, modified)
+        is_american = offset and offset <= NEAREST_AMERICAN_OFFSET
+        if offset and is_american and self.zone != UTC and _is_prompt(newest - offset, modified):
+            self._western |= {offset} & WESTERN_OFFSETS
+        self._take_live_zone(newest, modified)
+
+    def _take_live_zone(self, newest: datetime, arrival: datetime) -> bool:
+        """Returns whether the time has shown a zone."""
+        ahead, local = newest - arrival, arrival.astimezone().utcoffset() or timedelta()
+        offset = live_offset(newest, arrival)
+        if abs(ahead - local) <= MAX_LIVE_DELAY or MAX_LIVE_DELAY < ahead < local:
+            self.zone = _local_zone(arrival)
+        elif offset is not None and (offset >= timedelta() or self._is_proved(offset, newest, arrival)):
+            self.zone = timezone(offset)
+        else:
+            return False
+        return True
+
+    def _is_proved(self, offset: timedelta, newest: datetime, arrival: datetime) -> bool:
+        if offset not in WESTERN_OFFSETS:
+            return False
+        present = arrival.astimezone(self.zone or UTC).utcoffset() or timedelta()
+        # The last zone would put the time in the future, as it does when summer time begins.
+        if offset in self._western or offset >= present:
+            return True
+        if not self._trial or self._trial[0] != offset or arrival - self._trial[2] > MAX_RETRY_DELAY:
+            self._trial = (offset, newest, arrival)
+        _, first, first_arrival = self._trial
+        is_prompt = _is_prompt(first - offset, first_arrival) and _is_prompt(newest - offset, arrival)
+        waited = arrival - first_arrival
+        if waited >= (PROMPT_TRIAL if is_prompt else SLOW_TRIAL) and 0.5 <= (newest - first) / waited <= 2:
+            self._western.add(offset)
+        return offset in self._western
+
+
+def live_offset(as_utc: datetime, arrival: datetime) -> timedelta | None:
+    """The offset from UTC at which the time would be the present, if there is one."""
+    step = timedelta(minutes=30)
+    offset = round((as_utc - arrival) / step) * step
+    is_live = abs(as_utc - arrival - offset) <= MAX_LIVE_DELAY and abs(offset) <= MAX_ZONE_OFFSET
+    return offset if is_live else None
+
+
+def zone_at(zone: tzinfo, arrival: datetime) -> tzinfo:
+    """The zone in which to read what comes at `arrival`. It differs only in the hour that follows summer time."""
+    return _RepeatedHour(zone, arrival) if arrival.astimezone(zone).fold else zone
+
+
+def zone_named(name: str) -> tzinfo:
+    """The inverse of `str`."""
+    if name.startswith(("UTC+", "UTC-")):
+        return datetime.strptime(name, "UTC%z").tzinfo or UTC
+    return UTC if name == "UTC" else ZoneInfo(name)
+
+
+class _RepeatedHour(tzinfo):
+    """When summer time ends, a time of day comes twice. This takes the second, unless that is still to come."""
+
+    def __init__(self, zone: tzinfo, arrival: datetime) -> None:
+        self._zone, self._latest = zone, arrival + MAX_LIVE_DELAY
+
+    def utcoffset(self, dt: datetime | None) -> timedelta | None:
+        return self._resolved(dt).utcoffset() if dt else None
+
+    def dst(self, dt: datetime | None) -> timedelta | None:
+        return self._resolved(dt).dst() if dt else None
+
+    def tzname(self, dt: datetime | None) -> str | None:
+        return self._zone.tzname(dt)
+
+    def __str__(self) -> str:
+        return str(self._zone)
+
+    def _resolved(self, local: datetime) -> datetime:
+        second = local.replace(tzinfo=self._zone, fold=1)
+        return second if second <= self._latest else second.replace(fold=0)
+
+
+def _is_prompt(written: datetime, arrival: datetime) -> bool:
+    return abs(arrival - written) <= MAX_PROMPT_DELAY
+
+
+def _local_zone(moment: datetime) -> tzinfo:
+    """By its name if it has one, since older times may lie on the other side of a change to summer time."""
+    offset, named = moment.astimezone().utcoffset() or timedelta(), _named_local_zone(time.tzname)
+    return named if named and moment.astimezone(named).utcoffset() == offset else timezone(offset)
+
+
+@cache
+def _named_local_zone(abbreviations: tuple[str, str]) -> tzinfo | None:
+    if abbreviations[0] == "UTC":
+        return UTC
+    try:
+        tzlocal.reload_localzone()
+        return ZoneInfo(tzlocal.get_localzone_name())
+    except (LookupError, ValueError, TypeError, OSError):
+        return None
