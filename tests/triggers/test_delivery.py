@@ -144,14 +144,21 @@ async def test_a_failed_investigation_does_not_block_the_delivery(logs, receiver
     assert "The investigation failed" in call.json["investigation"]["error"]
 
 
-async def test_a_delivery_that_is_given_up_shows_in_status(logs, receiver, monkeypatch):
+async def test_a_delivery_that_is_given_up_shows_in_status_until_it_is_sent_after_all(
+    logs, receiver, monkeypatch
+):
     monkeypatch.setattr(outbox, "GIVE_UP_AFTER", timedelta(0))
     monkeypatch.setattr(outbox, "MIN_RETRIES", 0)
     receiver.answer = Answer(status=410)
-    await logs.create(webhook_url=receiver.url)
+    await logs.create(ANY_EVENT | {"group_by": ["key"]}, webhook_url=receiver.url)
     await logs.add(log())
     status = await eventually(logs.status, lambda status: status["failed"])
     assert (status["state"], "410" in status["last_error"]) == ("error", True)
+
+    receiver.answer = b""
+    await logs.add(log("other"))
+    await eventually(logs.status, lambda status: status["state"] == "ok" and not status["pending"])
+    assert [call.json["key"] for call in receiver.calls] == ["acme", "other", "acme"]
 
 
 async def test_a_mended_url_gets_what_was_waiting(logs, receiver):

@@ -8,6 +8,7 @@ import pytest
 
 from spikeline.core.times import now
 from spikeline.runtime.uptime import MAX_GAP_SECONDS
+from spikeline.triggers import watching
 from tests.support.agent import ServerProcess, eventually
 from tests.triggers.watched import Watched, error, log
 
@@ -79,12 +80,66 @@ async def test_each_past_spike_fires_however_long_it_was_and_however_noisy_the_r
     assert sorted(hours_ago[earlier:]) == pytest.approx([1, 7], abs=0.6)
 
 
-async def test_the_time_of_a_pause_is_not_judged(logs):
+async def test_time_is_judged_across_an_edit_of_the_description_but_not_across_a_pause(logs):
     await create_a_day_ago(logs, BURST)
+    await logs.manage("update", config={"description": "See the runbook", "cooldown": "1m"})
+    assert len(await logs.add_and_wait(*burst("early", HOUR))) == 1
     await logs.manage("pause")
     await logs.add(*burst("acme", HOUR))
     await logs.manage("resume")
-    assert await logs.add_and_wait() == []
+    assert len(await logs.add_and_wait()) == 1
+
+
+async def test_events_from_a_fast_clock_count_once_as_they_arrive(logs):
+    await logs.create(BURST)
+    assert await logs.add_and_wait(*burst("acme", -8 * HOUR, 15)) == []
+    async with logs.agent.engine.store.control() as connection:
+        await connection.execute("UPDATE spikeline.batches SET stored_at = stored_at - interval '2 min'")
+    assert await logs.add_and_wait(*burst("acme", -180, 15)) == [], "the first ones have left the window"
+    [firing] = await logs.add_and_wait(*burst("acme", -180, 6))
+    assert (firing["value"], firing.get("late")) == (21, None)
+    assert await logs.would_fire({"op": "lt", "threshold": 1, "window": "1m"}) == {}
+
+
+async def test_a_silence_while_away_fires_late_unless_events_may_be_missing(agent, app, app_url, monkeypatch):
+    monkeypatch.setattr(watching, "CATCH_UP_SECONDS", 0.5)
+    await app.execute(
+        """
+        CREATE TABLE runs (id serial PRIMARY KEY, at timestamptz, job text);
+        INSERT INTO runs (at, job) SELECT now() - n * interval '1 min', job
+        FROM generate_series(300, 0, -1) AS n, unnest('{steady,paused,ended}'::text[]) AS job
+        WHERE NOT (job = 'paused' AND n BETWEEN 60 AND 180 OR job = 'ended' AND n < 200);
+        CREATE TABLE beats AS SELECT * FROM runs;
+        """
+    )
+    condition = {"op": "lt", "threshold": 2, "window": "5m", "group_by": ["job"]}
+    for name in ("runs", "beats"):
+        config = {"dsn": app_url, "table": name, "cursor_column": "id", "time_column": "at"}
+        await agent.create_source(name=name, connector="postgres", poll="100ms", config=config)
+        await agent.until_events(name, 582)
+        await agent.manage_trigger(
+            action="create", name=name, config={"sources": [name], "condition": condition}
+        )
+    async with agent.engine.store.control() as connection:
+        await connection.execute(
+            """
+            UPDATE spikeline.jobs SET created_at = now() - interval '1 d', active_since = now() - interval '4 h',
+                revision = revision + 1
+            """
+        )
+
+    async def firings():
+        found = (await agent.manage_trigger(action="firings"))["firings"]
+        return sorted(
+            (each["trigger"], each["key"], each["value"], each.get("late", False)) for each in found
+        )
+
+    # With no key, nothing shows that the rows of `beats` were not updated in place.
+    assert await eventually(firings, lambda found: len(found) >= 3) == [
+        ("beats", "ended", 0, False),
+        ("runs", "ended", 0, False),
+        ("runs", "paused", 0, True),
+    ]
 
 
 @pytest.mark.skipif(not hasattr(signal, "SIGSTOP"), reason="needs SIGSTOP")

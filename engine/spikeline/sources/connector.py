@@ -90,6 +90,8 @@ class Connector(ABC, Generic[Config]):
     config_model: ClassVar[type[SourceOptions]]
     takes_grpc: ClassVar[bool] = False
     """Whether the gRPC port is open while such a source exists."""
+    catches_up: ClassVar[bool] = False
+    """Whether it can read all that happened while Spikeline was away, so that a time with no events was silent."""
 
     def __init__(self, config: Config, context: Context) -> None:
         self.config = config

@@ -69,6 +69,21 @@ async def arrivals(
     return [(first, last, time) for first, last, time in rows]
 
 
+async def first_seqs(
+    connection: Connection, source_id: int, since: datetime, step: timedelta, origin: datetime
+) -> list[tuple[datetime, int]]:
+    """In order, the start of each step of time in which events arrived, and the first of them."""
+    rows = await connection.fetch(
+        """
+        SELECT $4::timestamptz + $3::interval * floor(extract(epoch FROM stored_at - $4) / extract(epoch FROM $3)),
+            min(last_seq - rows) + 1
+        FROM spikeline.batches WHERE source_id = $1 AND stored_at >= $2 GROUP BY 1 ORDER BY 1
+        """,
+        *(source_id, since, step, origin),
+    )
+    return [(start, seq) for start, seq in rows]
+
+
 async def last_seq_before(connection: Connection, source_id: int, time: datetime) -> int:
     """The last event that arrived before a time, or 0."""
     seq: int = await connection.fetchval(

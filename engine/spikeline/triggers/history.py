@@ -33,7 +33,7 @@ class Totals(NamedTuple):
     """Why a delivery that is still pending has failed."""
     retry_in_seconds: float
     final_error: str | None
-    """Set if the delivery that ended last was given up."""
+    """Why a delivery was given up, if any was."""
 
 
 async def count_since(connection: Connection, job_id: int, since: datetime) -> int:
@@ -122,11 +122,22 @@ async def record_attempt(
     )
 
 
-async def make_deliveries_due(connection: Connection, job_id: int) -> None:
+async def retry_failed(connection: Connection, job_id: int, receiver: str) -> None:
     await connection.execute(
         """
-        UPDATE spikeline.firing_deliveries SET due_at = now()
-        WHERE job_id = $1 AND state = 'pending' AND due_at > now()
+        UPDATE spikeline.firing_deliveries SET state = 'pending'
+        WHERE job_id = $1 AND receiver = $2 AND state = 'failed'
+        """,
+        *(job_id, receiver),
+    )
+
+
+async def make_deliveries_due(connection: Connection, job_id: int) -> None:
+    """Also those that were given up."""
+    await connection.execute(
+        """
+        UPDATE spikeline.firing_deliveries SET state = 'pending', due_at = least(due_at, now())
+        WHERE job_id = $1 AND state <> 'delivered'
         """,
         job_id,
     )
@@ -151,7 +162,7 @@ async def totals(connection: Connection, job_ids: list[int]) -> dict[int, Totals
                 count(*) FILTER (WHERE state = 'failed') AS failed,
                 max(last_error) FILTER (WHERE state = 'pending'),
                 greatest(extract(epoch FROM min(due_at) FILTER (WHERE state = 'pending') - now()), 0)::float,
-                (array_agg(last_error ORDER BY due_at DESC) FILTER (WHERE state <> 'pending'))[1]
+                (array_agg(last_error ORDER BY due_at DESC) FILTER (WHERE state = 'failed'))[1]
             FROM spikeline.firing_deliveries WHERE job_id = job.id
         ) AS deliveries
         """,

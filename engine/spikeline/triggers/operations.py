@@ -38,6 +38,8 @@ from spikeline.validation import validate
 EVALUATIONS_AT_ONCE = 2
 SHOWN_IN_A_TEST = 20
 NAMES_LOOK_BACK = timedelta(hours=1)
+DELIVERY_OPTIONS = ("cooldown", "webhook_url", "slack_webhook_url", "description")
+"""After a change of only these, the time that a trigger has not yet judged still is."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,14 @@ class Triggers:
         if not pending:
             warnings += await self._doubts_about_names(config)
         spec = {"config": stored_form(await self.vault.protect(config))}
-        return Draft("trigger", declaration.name, spec, inputs=config.sources or ["*"], warnings=warnings)
+        return Draft(
+            "trigger",
+            declaration.name,
+            spec,
+            inputs=config.sources or ["*"],
+            warnings=warnings,
+            incidental_options=DELIVERY_OPTIONS,
+        )
 
     async def manage(self, command: TriggerCommand, *, by_person: bool) -> TriggerReply:
         if command.action in ("list", "firings"):

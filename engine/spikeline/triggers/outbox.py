@@ -81,6 +81,8 @@ class Outbox:
             pause = max(1, (error.retry_after or 0) if isinstance(error, Unavailable) else 0)
             retry_in = max(pause, min(2 ** min(delivery.attempts, 16), MAX_RETRY_SECONDS))
         async with self.store.writing() as connection:
+            if state == "delivered":
+                await history.retry_failed(connection, self.job_id, receiver)
             await history.record_attempt(
                 connection, delivery.firing_id, receiver, state, fault, timedelta(seconds=retry_in)
             )

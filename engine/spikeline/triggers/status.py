@@ -40,6 +40,9 @@ async def read_statuses(
             status.state, status.retry_in_seconds = "retrying", round(total.retry_in_seconds, 1)
         elif status.state == "ok" and total.final_error:
             status.state = "error"
+            status.last_error = (
+                f"{total.final_error} Once that is mended, `resume` sends {total.failed:,} again."
+            )
         statuses.append(status)
     return statuses
 

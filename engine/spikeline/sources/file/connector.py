@@ -41,6 +41,7 @@ class FileConnector(PullConnector[FileOptions]):
     summary = "Log, JSON lines, CSV or Parquet files, read and then followed: path (a file or glob), format"
     config_model = FileOptions
     default_poll = "250ms"
+    catches_up = True
 
     @property
     def mixes_in_metrics(self) -> bool:

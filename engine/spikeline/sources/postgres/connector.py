@@ -40,6 +40,7 @@ from spikeline.validation import validate
 class PostgresConnector(GroupConnector[PostgresConfig]):
     summary = "New and changed rows of a table, a view or a whole database: dsn, table or tables, mode."
     config_model = PostgresConfig
+    catches_up = True
 
     @property
     def kind(self) -> Kind:

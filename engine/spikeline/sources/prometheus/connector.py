@@ -47,6 +47,7 @@ class PrometheusConnector(PullConnector[PrometheusConfig]):
     summary = "PromQL on a schedule: url, bearer_token or username and password, headers, queries [{promql, key_label}]"
     config_model = PrometheusConfig
     shortest_poll = "100ms"
+    catches_up = True
 
     @property
     def kind(self) -> Kind:

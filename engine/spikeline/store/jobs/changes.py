@@ -45,7 +45,8 @@ async def save(connection: Connection, draft: Draft) -> Job:
         ON CONFLICT (kind, name) DO UPDATE
         SET spec = $3, facts = $4, inputs = $5, group_uid = $6, revision = job.revision + 1,
             paused = job.paused AND NOT job.deleted, deleted = false,
-            active_since = CASE WHEN job.spec = $3 THEN job.active_since ELSE now() END
+            active_since = CASE WHEN (job.spec -> 'config') - $7::text[] = ($3 -> 'config') - $7::text[]
+                THEN job.active_since ELSE now() END
         RETURNING {COLUMNS}
         """,
         draft.kind,
@@ -54,6 +55,7 @@ async def save(connection: Connection, draft: Draft) -> Job:
         draft.facts,
         list(draft.inputs),
         draft.group_uid,
+        list(draft.incidental_options),
     )
     assert row is not None
     job = Job(*row)

@@ -47,6 +47,8 @@ class Draft:
     group_uid: UUID | None = None
     members: Sequence["Draft"] = ()
     """Jobs to save with it, as its members. Its other members stay as they are."""
+    incidental_options: Sequence[str] = ()
+    """The options of its config that can change without moving `active_since`."""
 
 
 class Placement(NamedTuple):
