@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import re2
 
-from spikeline.core.masking.rules import rough_detector
+from spikeline.core.masking.rules import CUT_LENGTHS, rough_detector
 from spikeline.core.masking.text import matches_a_rule
 from spikeline.core.severity import Severity
 from spikeline.core.times import now
 from spikeline.secrets import Vault
+from spikeline.sources.items.options import MAX_TYPE_CHARACTERS
+from spikeline.store.log import MAX_KEY_CHARACTERS
 from spikeline.timeline.filter import Filter
 from spikeline.timeline.scope import select
 from tests.secrets.test_masking import LEAKS
@@ -68,6 +70,21 @@ async def test_a_filter_matches_the_mask_and_never_the_secret(agent, settings):
     for where in GUESSES:
         async with select(agent.engine.store, streams, Filter.as_stored(where)) as selection:
             assert len(await selection.snapshot.fetch(selection.union(lambda _: "seq"))) == 2, where
+
+
+async def test_a_key_shows_no_part_of_a_password(agent):
+    assert CUT_LENGTHS == (MAX_TYPE_CHARACTERS, MAX_KEY_CHARACTERS)
+    key, type = (" postgres://app:QZ7QZ".rjust(length, "x") for length in reversed(CUT_LENGTHS))
+    await append(agent.engine, await add_source(agent.engine, "cut"), [event(now(), key)._replace(type=type)])
+    label = {"name": "url", "pattern": ".*:(.*)@.*", "replace": "$1", "primary": True}
+    changes = [event(now(), "QZ7QZ7", url=PAYLOAD["url"]), event(now(), "QZ7QZ7", id=1)._replace(op="delete")]
+    await append(agent.engine, await add_source(agent.engine, "rows", [label]), changes)
+
+    events = (await agent.query_timeline())["events"]
+    rows = (await agent.query_sql(sql="SELECT reverse(key), reverse(type) FROM events"))["rows"]
+    assert (len(events), len(rows)) == (3, 3)
+    assert "QZ" not in str(events) and "ZQ" not in str(rows)
+    assert (await agent.query_timeline(where={"key": {"contains": "app:Q"}}))["events"] == []
 
 
 def test_the_rough_detector_misses_nothing_that_a_rule_masks():

@@ -1,7 +1,7 @@
 """A source's values as an agent sees them, in SQL: for its filters, and for the views that its own SQL reads."""
 
 from spikeline.core.masking import MASK, is_credential_name, known
-from spikeline.core.masking.sql import masked_credential, masked_text
+from spikeline.core.masking.sql import masked_credential, masked_cut_text, masked_text
 from spikeline.timeline.derived import MAX_MASKED_FIELDS
 from spikeline.timeline.relation import Relation
 
@@ -17,7 +17,9 @@ def is_credential(relation: Relation, name: str) -> bool:
 def value_sql(relation: Relation, name: str) -> str:
     """`relation.value(name)`, masked."""
     value = relation.value(name)
-    return masked_credential(value) if is_credential(relation, name) else masked_text(value)
+    if is_credential(relation, name):
+        return masked_credential(value)
+    return masked_cut_text(value) if name in ("key", "type") else masked_text(value)
 
 
 def message_sql(relation: Relation) -> str:

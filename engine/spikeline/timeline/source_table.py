@@ -18,7 +18,8 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
-from spikeline.normalize.labels import field_paths
+from spikeline.core.masking import mask_text
+from spikeline.normalize.labels import Label, field_paths
 from spikeline.normalize.rereading import severity_sql, text_sql
 from spikeline.store.columnar.part import Part, scan_sql
 from spikeline.store.columnar.sql import instant, quote, select_list
@@ -40,6 +41,7 @@ class SourceTable:
         self._names: dict[tuple[Any, ...], str] = {}
         self._expressions: dict[str, Callable[[Part], str]] = {}
         self._tables: dict[str, Sequence[range] | None] = {self.table: None}
+        self._time: str | None = None
 
     @property
     def max_events(self) -> int:
@@ -70,8 +72,14 @@ class SourceTable:
         """Whether every event of the file is in the table."""
         return self._condition(part) == "true"
 
+    def read_time_as(self, expression: str) -> None:
+        """Gives its events other times, none later than their own. The expression may read `time` and `seq`."""
+        self._time = expression
+
     def between(self, since: datetime | None, until: datetime | None) -> str:
         """A condition for `since <= time < until`, without the bounds that the table has already."""
+        if self._time:
+            return _between(since, until)
         return _between(None if since == self._since else since, None if until == self._until else until)
 
     def definitions(self, mentioned: Collection[str]) -> dict[str, str]:
@@ -121,6 +129,8 @@ class SourceTable:
         """Severity, key and text follow the source's current options, whatever they were when an event came."""
         profile, name = self.stream.profile, self.stream.name
         columns = part.own_columns()
+        if self._time:
+            columns["time"] = self._time
 
         def field_text(field: str) -> str:
             return part.text(field_paths(field))
@@ -129,11 +139,16 @@ class SourceTable:
             columns["severity"] = severity_sql(profile.reading, self.fields, field_text, "severity")
             columns["text"] = text_sql(profile.reading, self.fields, field_text, columns["text"])
         if label := profile.primary:
-            stored = None if profile.rekeyed else columns["key"]
+            stored = None if profile.rekeyed or self._may_cut_out_secrets(label) else columns["key"]
             columns["key"] = self._derived(field_text).key(label, name, stored)
         elif profile.rekeyed:
             columns["key"] = quote(name)
         return columns
+
+    def _may_cut_out_secrets(self, label: Label) -> bool:
+        """Whether its pattern reads a field that holds secrets. A delete has no such field to mask its key by."""
+        field = self.fields.get(label.read_field or "") if label.pattern and self.stream.masks else None
+        return bool(field and any(mask_text(example) != example for example in field.examples))
 
 
 def definition(

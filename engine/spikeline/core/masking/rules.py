@@ -24,6 +24,8 @@ from spikeline.core.masking.names import (
 MASK = "***"
 EXEMPT = "\ufdd0"
 MAX_MASKED_NESTING = 8
+CUT_LENGTHS = (200, 500)
+"""An event's type and key are cut to these lengths with no ellipsis, so such a text may end inside a secret."""
 
 
 class Rule(NamedTuple):

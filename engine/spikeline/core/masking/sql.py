@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from spikeline.core.masking import known
 from spikeline.core.masking.names import HARMLESS_VALUE
-from spikeline.core.masking.rules import MASK, detector, rough_detector, text_rules
+from spikeline.core.masking.rules import CUT_LENGTHS, MASK, detector, rough_detector, text_rules
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -27,6 +27,13 @@ T = TypeVar("T")
 def masked_text(text: str) -> str:
     """Wraps a VARCHAR expression."""
     return f"{_TEXT_MACRO}({text})"
+
+
+def masked_cut_text(text: str) -> str:
+    """Like `masked_text`, for a key or a type, which may have been cut inside a secret."""
+    is_cut = f"length({text}) IN {CUT_LENGTHS}"
+    masked = masked_text(f"({text} || CASE WHEN {is_cut} THEN '…' ELSE '' END)")
+    return f"rtrim({masked}, CASE WHEN {is_cut} THEN '…' ELSE '' END)"
 
 
 def masked_json(document: str) -> str:

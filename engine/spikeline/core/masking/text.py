@@ -4,7 +4,7 @@ from functools import cache
 from typing import Any
 
 from spikeline.core.masking import known
-from spikeline.core.masking.rules import detector, text_rules
+from spikeline.core.masking.rules import CUT_LENGTHS, detector, text_rules
 
 # Room for the detector's automaton. With too little, RE2 falls back to a much slower search.
 _REGEX_MEMORY_BYTES = 32 << 20
@@ -12,7 +12,18 @@ _REGEX_MEMORY_BYTES = 32 << 20
 
 def mask_text(text: str) -> str:
     """Masks Spikeline's own secrets, and whatever has the form of a credential."""
-    return mask_forms(known.mask_values(text, known.distinctive()))
+    return mask_with(text, known.distinctive())
+
+
+def mask_with(text: str, secrets: list[str]) -> str:
+    marked = marked_if_cut(text)
+    masked = mask_forms(known.mask_values(marked, secrets))
+    return masked if marked is text else masked.removesuffix("…")
+
+
+def marked_if_cut(text: str) -> str:
+    """Adds the ellipsis at which the rules look for the start of a secret."""
+    return f"{text}…" if len(text) in CUT_LENGTHS else text
 
 
 def mask_forms(text: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from spikeline.core.masking import known
 from spikeline.core.masking.names import NAME_ENTRIES, VALUE_ENTRIES, is_credential_name, is_harmless_value
 from spikeline.core.masking.rules import MASK
-from spikeline.core.masking.text import mask_forms, matches_a_rule
+from spikeline.core.masking.text import marked_if_cut, mask_with, matches_a_rule
 
 # Entries of a reply that describe a config or a position, and must survive being passed back.
 # A config holds references to secrets, never their values.
@@ -25,11 +25,11 @@ def mask(value: Any) -> Any:
     by_name = _NameMasker()
     value = by_name.mask(value, "")
     # Most replies are clean, and one scan of all their text shows it.
-    text = "\n".join(by_name.texts)
+    text = "\n".join(map(marked_if_cut, by_name.texts))
     secrets = known.occurring_in(text, [*known.distinctive(), *by_name.masked])
     if not secrets and not matches_a_rule(text):
         return value
-    masked = {text: mask_forms(known.mask_values(text, secrets)) for text in by_name.texts}
+    masked = {text: mask_with(text, secrets) for text in by_name.texts}
     return _with_texts_replaced(value, masked)
 
 

@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import cast
 
 from spikeline.core.masking import MASK, mask_text
-from spikeline.core.masking.sql import masked_credential, masked_text
+from spikeline.core.masking.sql import masked_credential, masked_cut_text
 from spikeline.store.columnar.sql import number_sql, quote
 from spikeline.timeline import masked
 from spikeline.timeline.relation import Relation
@@ -105,5 +105,5 @@ def may_be_masked(relation: Relation, name: str, texts: Sequence[str]) -> bool:
 def has_key_sql(relation: Relation, key: str) -> str:
     if not may_be_masked(relation, "key", [key]):
         return f"key = {quote(key)}"
-    seen = masked_credential("key") if masked.is_credential(relation, "key") else masked_text("key")
+    seen = masked_credential("key") if masked.is_credential(relation, "key") else masked_cut_text("key")
     return f"{seen} = {quote(key)}"
