@@ -125,6 +125,15 @@ async def test_current_counts_rows_and_not_their_versions(agent):
     assert len((await agent.query_timeline(current=True, since="1h"))["events"]) == 20
     assert "version" in (await agent.query_timeline(**queued, since="1d"))["note"]
 
+    created = now() - timedelta(days=2)
+    versions = [event(created, id=1, state=state)._replace(op="upsert") for state in ("open", "paid")]
+    await append(agent.engine, await add_table(agent, "orders", {"id": "integer"}, []), versions)
+    for as_of, state in (("1d", "open"), (format_instant(now() + timedelta(seconds=1)), "paid")):
+        [group] = (await agent.query_timeline(sources=["orders"], as_of=as_of, group_by=["state"]))["groups"]
+        assert group["values"] == {"state": state}, (
+            "a change that keeps its row's time counts from its arrival"
+        )
+
 
 async def test_equal_numbers_of_different_kinds_never_mix(agent):
     await add_table(agent, "customers", {"id": "integer"}, [(1, "insert", {"id": 5})])

@@ -152,6 +152,11 @@ async def test_what_the_samples_missed_is_found_or_told(agent):
     assert "sort as text, in: size" in (await agent.query_sql(sql="SELECT max(size) FROM logs"))["note"]
     assert "note" not in await agent.query_sql(sql="SELECT count(*) FROM shop__logs")
 
+    changes = [(1, "insert", {"id": n, "total": total}) for n, total in enumerate([1, 2.25, 10**20])]
+    await add_table(agent, "retyped", {"id": "integer", "total": "integer"}, changes)
+    answer = await agent.query_sql(sql="SELECT sum(total)::VARCHAR FROM retyped")
+    assert (answer["rows"], answer.get("note")) == ([["100000000000000000003.25"]], None)
+
 
 async def test_queries_share_a_process_and_nothing_else(agent, shop):
     others = {*psutil.Process().children()}

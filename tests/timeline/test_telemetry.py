@@ -69,6 +69,12 @@ async def test_a_counter_counts_by_its_increase(agent, http):
     assert await measured(agent, "increase(sent)", "increase(deltas)", "max(sent)") == [30, 6, 5001]
     assert await measured(agent, "rate(sent)", bucket="30m") == pytest.approx([21 / 1800, 9 / 1800])
     assert await measured(agent, "increase(value)", where={"name": "sent", "value": {"lt": 10}}) == [9]
+    for measure in ("increase(sent)", "sum(sent)"):
+        assert (
+            "1 counter series had no point"
+            in (await agent.query_timeline(**HOUR, measures=[measure]))["note"]
+        )
+    assert "note" not in await agent.query_timeline(**HOUR, measures=["increase(deltas)", "sum(deltas)"])
     with pytest.raises(ToolFailed, match="Did you mean 'deltas'"):
         await measured(agent, "increase(detlas)")
 
@@ -90,6 +96,12 @@ async def test_percentiles_of_otlp_histograms(agent, http):
         metric("latency", "histogram", restarting),
         metric("overflowing", "histogram", {1: explicit(1, 0, 9)}, DELTA),
         metric(
+            "slow",
+            "histogram",
+            {1: explicit(0, 0, 5) | {"max": 900}, 2: explicit(0, 0, 5) | {"max": 1200}},
+            DELTA,
+        ),
+        metric(
             "rescaled",
             "exponentialHistogram",
             {-1: exponential(1, 0, 500, 500), 1: exponential(0, 0, 1000, 0, 0, 10)},
@@ -100,6 +112,9 @@ async def test_percentiles_of_otlp_histograms(agent, http):
     assert await measured(agent, "p25(latency)", "p95(latency)", "avg(latency)") == [50, 190, 100]
     assert await measured(agent, "p95(value)", where={"name": "latency"}) == [190]
     assert await measured(agent, "p99(overflowing)", "p50(rescaled)") == [200, 12]
+    assert await measured(agent, "p90(slow)") == [1100]
+    assert "last bound" in (await agent.query_timeline(**HOUR, measures=["p99(overflowing)"]))["note"]
+    assert "note" not in await agent.query_timeline(**HOUR, measures=["p5(overflowing)", "p90(slow)"])
 
 
 async def test_prometheus_counters_and_histograms(agent):

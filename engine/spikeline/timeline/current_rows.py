@@ -42,11 +42,14 @@ def _all_null(values: list[str]) -> str:
     return all_of(f"{value} IS NULL" for value in values)
 
 
-def current_sql(relation: Relation, before: datetime | None = None, *, among: str = "true") -> str:
+def current_sql(
+    relation: Relation, before: datetime | None = None, arrived: int | None = None, *, among: str = "true"
+) -> str:
     """A condition that keeps the current versions. The relation must cover all time.
 
-    With `before`, only earlier events count, which gives the rows as they were then. `among` is one more
-    condition, with which only the rows that ever met it are looked at.
+    With `before`, only earlier events count, which gives the rows as they were then. `arrived` is the last
+    event that was stored by then. `among` is one more condition, with which only the rows that ever met it
+    are looked at.
     """
     if not has_rows(relation.stream):
         return "true"
@@ -62,6 +65,8 @@ def current_sql(relation: Relation, before: datetime | None = None, *, among: st
     if relation.stream.profile.shape.keys:
         keys = _key_values(relation)
         row = ", ".join(keys)
+        if arrived is not None and arrived < relation.last_seq:
+            events = f"({_without_backdated_sql(relation, row, arrived)}) WHERE {in_time}"
         if among != "true":
             events += f" AND hash({row}) IN (SELECT hash({row}) FROM {relation.table} WHERE {among})"
         conditions.append(f"({_all_null(keys)}) OR seq IN (SELECT max(seq) FROM {events} GROUP BY {row})")
@@ -71,6 +76,19 @@ def current_sql(relation: Relation, before: datetime | None = None, *, among: st
     ):
         conditions.append(f"seq NOT IN ({_taken_away_sql(relation, f'{events} AND {is_untruncated}')})")
     return all_of(conditions)
+
+
+def _without_backdated_sql(relation: Relation, row: str, arrived: int) -> str:
+    """Leaves out the later changes that kept their row's old time, as one with only `created_at` does.
+
+    A poll finds one version at a time, so each `upsert` is newer than the one before. Other versions may have come
+    together, out of the past, and are compared only with those that had arrived.
+    """
+    earlier = f"PARTITION BY {row} ORDER BY seq ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING"
+    return f"""
+        SELECT seq, time, {row} FROM {relation.table} QUALIFY seq <= {arrived:d}
+            OR (time <= max(time) FILTER (seq <= {arrived:d} OR op = 'upsert') OVER ({earlier})) IS NOT TRUE
+    """
 
 
 def _taken_away_sql(relation: Relation, events: str) -> str:

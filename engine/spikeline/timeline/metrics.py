@@ -114,6 +114,12 @@ def starts_from_zero_sql(relation: Relation, value: str, series: str) -> str:
     return f"({fell} OR ({start} > {last_seen} AND {start} < time))"
 
 
+def is_first_point_sql(relation: Relation, value: str, series: str) -> str:
+    """Whether a running total has grown for an unknown time, since its series has no earlier point in view."""
+    is_new = starts_from_zero_sql(relation, value, series)
+    return f"({value} <> 0 AND {previous_sql(value, series)} IS NULL AND ({is_new}) IS NOT TRUE)"
+
+
 def growth_sql(relation: Relation, value: str, series: str) -> str:
     """A window expression for how much a running total has grown since its series' previous point."""
     before = f"coalesce({previous_sql(value, series)}, {value})"

@@ -4,7 +4,7 @@ A `Relation` gives the expressions for what one source's events hold, and a `Sna
 """
 
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from datetime import datetime
 from functools import cached_property, partial
@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from spikeline.core.masking.sql import run_masked
 from spikeline.core.severity import SEVERITY_NAMES
 from spikeline.normalize.labels import field_paths
+from spikeline.store import batches
 from spikeline.store.columnar import ngrams
 from spikeline.store.columnar.csv_files import CsvFiles
 from spikeline.store.columnar.part import ERRORS_SQL as ERRORS_SQL
@@ -197,7 +198,7 @@ class Snapshot:
 
     def __init__(self, store: Store, relations: list[Relation], reload: _Reload | None = None) -> None:
         self.relations = relations
-        self._local = store.local
+        self._store, self._local = store, store.local
         self._reload = reload
         self._shared: dict[str, Callable[[], str]] = {}
 
@@ -211,6 +212,11 @@ class Snapshot:
     @property
     def _parts(self) -> list[Part]:
         return [part for relation in self.relations for part in relation.files.parts]
+
+    async def last_arrivals(self, source_ids: Iterable[int], before: datetime) -> dict[int, int]:
+        """The last event of each of these sources that was stored before a time."""
+        async with self._store.control() as connection:
+            return {id: await batches.last_seq_before(connection, id, before) for id in source_ids}
 
     def shared_table(
         self, sources: list[tuple[Relation, Sequence[range] | None]], mentioned: set[str]

@@ -76,7 +76,9 @@ class Selection:
     current: bool = False
     """Keeps only the current version of each row. The snapshot must then cover all time."""
     as_of: datetime | None = None
-    """With `current`, takes the rows as they were at this time."""
+    """With `current`, takes the rows as they were at this time. Set it with `rows_at`."""
+    arrived: Mapping[int, int] = field(default_factory=dict)
+    """By source id, the last event that was stored by `as_of`."""
     source_ids: Collection[int] | None = None
     extra: RelationSql | None = None
     """One more condition."""
@@ -103,6 +105,11 @@ class Selection:
             files += [(relation, part) for part in self.filter.files_to_search(relation, parts)]
         return files
 
+    async def rows_at(self, time: datetime) -> "Selection":
+        """The versions that were current at a time."""
+        keyed = [each.stream.id for each in self.nonempty if each.stream.profile.shape.keys]
+        return replace(self, current=True, as_of=time, arrived=await self.snapshot.last_arrivals(keyed, time))
+
     def narrowed(self, more: Filter) -> "Selection":
         return replace(self, filter=self.filter & more)
 
@@ -117,7 +124,9 @@ class Selection:
             [
                 relation.between(self.since, self.until),
                 self.filter.sql(relation),
-                current_sql(relation, self.as_of) if self.current else "true",
+                current_sql(relation, self.as_of, self.arrived.get(relation.stream.id))
+                if self.current
+                else "true",
                 self.extra(relation) if self.extra else "true",
             ]
         )

@@ -12,7 +12,13 @@ from spikeline.store.columnar.sql import quote
 from spikeline.timeline.relation import Relation
 from spikeline.timeline.scope import Selection
 from spikeline.timeline.shown_events import clip_sql
-from spikeline.timeline.wordings import PATTERN, is_pattern, numbers_sql, wording_sql
+from spikeline.timeline.wordings import (
+    PATTERN,
+    is_pattern,
+    numbers_sql,
+    with_server_errors_apart,
+    wording_sql,
+)
 
 MAX_WORDINGS = 200_000
 # Up to this many, searching a list is quicker than a join, which holds every distinct message in memory.
@@ -75,5 +81,5 @@ def mine_templates(examples: dict[int, str]) -> dict[int, str]:
     from spikeline.patterns import mine_patterns
 
     masked = {wording: mask_text(example) for wording, example in examples.items()}
-    templates = mine_patterns(masked.values())
+    templates = with_server_errors_apart(mine_patterns(masked.values()))
     return {wording: templates[message] for wording, message in masked.items()}

@@ -2,6 +2,7 @@
 
 A wording is a message with each word that holds a digit blanked out: "took 12ms" and "took 7ms" are one.
 All messages of a wording get the same template, so the miner needs only one example of each.
+An HTTP status of 5xx is no mere number, though: it makes another wording, and another template.
 """
 
 import re
@@ -13,6 +14,9 @@ PATTERN = "pattern"
 # The miner reads only the start of a message, so a template this long may stand for a longer one.
 _MAY_BE_CUT = 150
 
+SERVER_ERROR = r"""(?i)(?:\bhttp(?:/[0-9.]+)?|status(?:[_ ]?code)?)["']?(?: ?[=:] ?| )["']?5[0-9][0-9]\b"""
+SERVER_ERROR_SUFFIX = " [5xx]"
+
 _WILDCARD = re.compile(r"<\*>|\*\*\*")
 
 
@@ -23,13 +27,36 @@ def is_pattern(relation: Relation, name: str) -> bool:
 
 def wording_sql(relation: Relation) -> str:
     """A number that is equal for messages of one wording."""
-    return f"hash(regexp_replace({relation.full_text}, '[A-Za-z]*[0-9][A-Za-z0-9]*', '0', 'g'))"
+    text = relation.full_text
+    return (
+        f"hash(regexp_replace({text}, '[A-Za-z]*[0-9][A-Za-z0-9]*', '0', 'g'), {_is_server_error_sql(text)})"
+    )
+
+
+def _is_server_error_sql(message: str) -> str:
+    return f"regexp_matches({message}, {quote(SERVER_ERROR)})"
+
+
+def with_server_errors_apart(templates: dict[str, str]) -> dict[str, str]:
+    """Takes each message's template. One that has nothing but server errors stays as it is."""
+    errors = set(filter(re.compile(SERVER_ERROR, re.ASCII).search, templates))
+    others = {template for message, template in templates.items() if message not in errors}
+    return templates | {
+        each: templates[each] + SERVER_ERROR_SUFFIX for each in errors if templates[each] in others
+    }
 
 
 def fits_any_sql(message: str, templates: list[str]) -> str:
     """Whether the message fits one of the templates, with any text for each `<*>`."""
-    expression = rf"(?s)\s*(?:{'|'.join(map(_expression_of, templates))})"
-    return f"regexp_full_match({message}, {quote(expression)})"
+
+    def fits(some: list[str]) -> str:
+        expression = rf"(?s)\s*(?:{'|'.join(map(_expression_of, some))})"
+        return f"regexp_full_match({message}, {quote(expression)})" if some else "false"
+
+    errors = [
+        each.removesuffix(SERVER_ERROR_SUFFIX) for each in templates if each.endswith(SERVER_ERROR_SUFFIX)
+    ]
+    return f"({fits(templates)} OR ({fits(errors)} AND {_is_server_error_sql(message)}))"
 
 
 def _expression_of(template: str) -> str:

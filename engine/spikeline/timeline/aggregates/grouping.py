@@ -60,8 +60,10 @@ class Grouping:
             name: Operand(name, f"input_{index}", relations, measures) for index, name in enumerate(names)
         }
         non_numbers = [operand.non_numbers() for operand in operands.values()]
+        first_points = [operand.first_points(self._values) for operand in operands.values()]
         aggregates = self._counts()
-        aggregates["non_numbers"] = Aggregate(" + ".join(["0", *(each.value for each in non_numbers)]))
+        for name, counts in (("non_numbers", non_numbers), ("first_points", first_points)):
+            aggregates[name] = Aggregate(" + ".join(["0", *(each.value for each in counts)]))
         if not self._selection.since and any(measure.function == "rate" for measure in measures):
             aggregates["earliest"] = Aggregate("min(own_time)", {"own_time": lambda _: "time"})
         if flag:
@@ -74,9 +76,12 @@ class Grouping:
             return aliases.setdefault(query, f"joined_{len(aliases)}")
 
         columns = [f"{self._bucket_start('own.bucket_number')} AS bucket", "own.*"]
+        capped = ["false"]
         for index, measure in enumerate(measures):
             histograms = self._from_histograms(measure)
             choices = [f"{joined(histograms)}.result"] if histograms else []
+            if histograms and measure.function == PERCENTILE:
+                capped.append(f"{joined(histograms)}.is_capped IS TRUE")
             if not measure.name:
                 aggregate = aggregates["events" if measure.function == "count" else "errors"]
             elif measure.function == PERCENTILE and is_binned:
@@ -89,11 +94,12 @@ class Grouping:
             result = ", ".join([*choices, f"own.result_{index}::DOUBLE"])
             per_second = f" / {self._seconds()}" if measure.function == "rate" else ""
             columns.append(f"coalesce({result}){per_second} AS measure_{index}")
+        columns.append(f"{' OR '.join(capped)} AS is_capped")
         joins = (
             f"LEFT JOIN ({sql}) AS {name} ON {self.join_condition('own', name)}"
             for sql, name in aliases.items()
         )
-        own = self._aggregated(aggregates, non_numbers)
+        own = self._aggregated(aggregates, [*non_numbers, *first_points])
         return f"SELECT {', '.join(columns)} FROM ({own}) AS own {' '.join(joins)}"
 
     def _aggregated(self, aggregates: dict[str, Aggregate], also_read: list[Aggregate]) -> str:

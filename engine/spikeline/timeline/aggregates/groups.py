@@ -33,6 +33,10 @@ class Group(NamedTuple):
     measures: tuple[Number | None, ...] = ()
     non_numbers: int = 0
     """How many values the measures left out."""
+    first_points: int = 0
+    """How many counters have no earlier point in view, so that their first step is unknown."""
+    is_capped: bool = False
+    """Whether a percentile lies past a histogram's last bound, and so is only a lower bound."""
     before: "Group | None" = None
 
 
@@ -108,7 +112,7 @@ async def _scanned(
     both = replace(selection, since=selection.since and earlier(selection.since, compare or timedelta(0)))
     selection = await with_templates(selection, _names(selection, by), both)
     grouping = Grouping(selection, by, bucket)
-    figures = ["events", "total", "errors", "non_numbers"]
+    figures = ["events", "total", "errors", "non_numbers", "first_points", "is_capped"]
     figures += [f"{part}_{computed.index(each)}" for each in measures for part in ("measure", "digits")]
     shown = [f"latest.{name}" for name in figures]
     tables = f"({grouping.sql(computed)}) AS latest"
@@ -116,7 +120,7 @@ async def _scanned(
     columns = ["bucket", *grouping.columns[1:]]
     keys = [f"latest.{name}" for name in columns]
     if compare:
-        former = Grouping(_shifted(selection, compare), by, bucket, compare).sql(computed)
+        former = Grouping(await _shifted(selection, compare), by, bucket, compare).sql(computed)
         tables += f" FULL JOIN ({former}) AS former ON {grouping.join_condition('latest', 'former')}"
         shown += [f"former.{name}" for name in figures]
         order.append("former.events DESC")
@@ -136,22 +140,25 @@ def _names(selection: Selection, by: By) -> list[str]:
     return [*selection.filter.names, *(name for name in by if isinstance(name, str))]
 
 
-def _shifted(selection: Selection, by: timedelta) -> Selection:
+async def _shifted(selection: Selection, by: timedelta) -> Selection:
     until = earlier(selection.until or now(), by)
     since = selection.since and earlier(selection.since, by)
     as_of = selection.as_of or (None if selection.until else now())
-    return replace(selection, since=since, until=until, as_of=as_of and earlier(as_of, by))
+    shifted = replace(selection, since=since, until=until)
+    return await shifted.rows_at(earlier(as_of, by)) if selection.current and as_of else shifted
 
 
 def _group_of(row: Sequence[Any], names: int, measures: Sequence[Measure], width: int) -> Group:
     time, values = row[0] and row[0].replace(tzinfo=UTC), tuple(map(clip, row[1 : names + 1]))
 
     def group(figures: Sequence[Any]) -> Group:
-        events, total, errors, non_numbers, *results = figures
+        events, total, errors, non_numbers, first_points, is_capped, *results = figures
         if not events:
             return empty_group(values, time, measures)
         numbers = tuple(map(_number, results[::2], results[1::2]))
-        return Group(values, time, events, int(total), int(errors), numbers, int(non_numbers))
+        return Group(
+            values, time, events, int(total), int(errors), numbers, int(non_numbers), first_points, is_capped
+        )
 
     latest, former = row[names + 1 :][:width], row[names + 1 + width :]
     return group(latest)._replace(before=group(former)) if former else group(latest)

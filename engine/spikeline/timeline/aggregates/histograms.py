@@ -1,7 +1,8 @@
 """Percentiles and means of histogram metrics.
 
 Every format is first turned into buckets of (low, high, observations). As in Prometheus's `histogram_quantile`,
-observations are taken to be spread evenly within a bucket, and those past the last bound to lie on it.
+observations are taken to be spread evenly within a bucket. The last one ends at the points' `max`. Without that,
+its observations are taken to lie on its lower bound.
 
 A cumulative point adds its own buckets, and takes away those of the point before it. That stays right when
 the bounds change in between, as they do when an exponential histogram lowers its scale.
@@ -57,21 +58,30 @@ class Histograms:
         self._group = group_columns
 
     def percentile(self, quantile: float) -> str:
-        """Walks the buckets' bounds in order. At each, the running total jumps, or its slope changes."""
+        """Walks the buckets' bounds in order. At each, the running total jumps, or its slope changes.
+
+        `is_capped` says that the result lies in a bucket with no known end.
+        """
         group = self._group
         return f"""
-            WITH buckets AS (
-                SELECT {group}, CASE WHEN isinf(low) THEN high ELSE low END AS low,
-                    CASE WHEN isinf(high) THEN low ELSE high END AS high, sum(n) AS n
+            WITH listed AS (
+                SELECT *, max(largest) OVER (PARTITION BY {group}) AS top
                 FROM (({self._listed_buckets()}) UNION ALL ({self._le_buckets()}))
-                WHERE isfinite(low) OR isfinite(high) GROUP BY ALL HAVING sum(n) <> 0
+                WHERE isfinite(low) OR isfinite(high)
+            ), buckets AS (
+                SELECT {group}, CASE WHEN isinf(low) THEN high ELSE low END AS low,
+                    CASE WHEN isinf(high) THEN greatest(low, top) ELSE high END AS high,
+                    isinf(high) AND top IS NULL AS is_open, sum(n) AS n
+                FROM listed GROUP BY ALL HAVING sum(n) <> 0
             ), bounds AS (
                 SELECT {group}, unnest([low, high]) AS bound,
                     unnest([CASE WHEN low = high THEN n ELSE 0 END, 0]) AS jump,
-                    unnest(CASE WHEN low = high THEN [0, 0] ELSE [n / (high - low), n / (low - high)] END) AS bend
+                    unnest(CASE WHEN low = high THEN [0, 0] ELSE [n / (high - low), n / (low - high)] END) AS bend,
+                    unnest([CASE WHEN is_open THEN n ELSE 0 END, 0]) AS unbounded
                 FROM buckets
             ), slopes AS (
-                SELECT {group}, bound, sum(jump) AS jump, sum(sum(bend)) OVER ordered - sum(bend) AS slope,
+                SELECT {group}, bound, sum(jump) AS jump, sum(unbounded) AS unbounded,
+                    sum(sum(bend)) OVER ordered - sum(bend) AS slope,
                     coalesce(bound - lag(bound) OVER ordered, 0) AS width
                 FROM bounds GROUP BY {group}, bound WINDOW ordered AS (PARTITION BY {group} ORDER BY bound)
             ), totals AS (
@@ -82,7 +92,7 @@ class Histograms:
             SELECT {group}, arg_min(
                 CASE WHEN below - jump > rank AND slope > 0 THEN bound - (below - jump - rank) / slope ELSE bound END,
                 bound
-            ) AS result
+            ) AS result, arg_min(unbounded > 0 AND rank * (1 - 1e-9) > below - unbounded, bound) AS is_capped
             FROM totals WHERE below >= rank * (1 - 1e-9) AND below > 0 GROUP BY {group}
         """
 
@@ -142,7 +152,8 @@ class Histograms:
             has_previous = f"{metrics.previous_sql('seq', series)} IS NOT NULL"
             signs = f"CASE WHEN {is_whole} THEN [1, 0] WHEN {has_previous} THEN [1, -1] ELSE [0, 0] END"
             listed = (f"{with_previous(value)} AS {name}" for name, value in parts.items())
-            return ", ".join([self._group_sql(relation), f"unnest({signs}) AS sign", *listed])
+            largest = f"{relation.number('max')} AS largest"
+            return ", ".join([self._group_sql(relation), f"unnest({signs}) AS sign", largest, *listed])
 
         def has_buckets(relation: Relation) -> str:
             holders = metrics.first_text_sql(relation, (*metrics.COUNT_FIELDS, "distribution.samples"))
@@ -151,8 +162,8 @@ class Histograms:
         points = self._selection.union_with_look_back(columns, has_buckets)
         parsed = f"SELECT * REPLACE ({_PARSED}) FROM ({points}) WHERE sign <> 0"
         return f"""
-            SELECT {self._group}, triple[1] AS low, triple[2] AS high, triple[3] * sign AS n
-            FROM (SELECT {self._group}, sign, unnest({_BUCKETS}) AS triple FROM ({parsed}))
+            SELECT {self._group}, triple[1] AS low, triple[2] AS high, triple[3] * sign AS n, largest
+            FROM (SELECT {self._group}, sign, largest, unnest({_BUCKETS}) AS triple FROM ({parsed}))
         """
 
     def _le_buckets(self) -> str:
@@ -169,7 +180,7 @@ class Histograms:
         )
         return f"""
             SELECT {self._group}, coalesce(lag(le) OVER ordered, least(0, le)) AS low, le AS high,
-                sum(n) - coalesce(lag(sum(n)) OVER ordered, 0) AS n
+                sum(n) - coalesce(lag(sum(n)) OVER ordered, 0) AS n, NULL AS largest
             FROM ({points}) WHERE le IS NOT NULL GROUP BY {self._group}, le
             WINDOW ordered AS (PARTITION BY {self._group} ORDER BY le)
         """

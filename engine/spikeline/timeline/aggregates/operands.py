@@ -37,7 +37,8 @@ class Operand:
         self.quantiles = sorted({measure.quantile for measure in own if measure.function == PERCENTILE})
         """They are worked out together, so that the values are held and sorted once."""
         self._is_numeric = any(measure.is_numeric for measure in own)
-        self._name = name
+        self._functions = {measure.function for measure in own}
+        self._name, self._alias = name, alias
         self._relations = relations
         self._number, self._text, self._decimal, self._amount, self._growth = (
             f"{alias}_{part}" for part in ("number", "text", "decimal", "amount", "growth")
@@ -73,6 +74,28 @@ class Operand:
         if self._scale is not None or not self._is_numeric:
             return Aggregate("0")
         return Aggregate(f"count({self._text}) - count({self._number})", self._numbers_and_texts)
+
+    def first_points(self, groups: Callable[[Relation], list[str]]) -> Aggregate:
+        """Counts the series whose growth up to their first point is left out."""
+        is_increase = not self._functions.isdisjoint(("increase", "rate"))
+        if not (
+            is_increase
+            or ("sum" in self._functions and any(map(self._may_be_running_total, self._relations)))
+        ):
+            return Aggregate("0")
+
+        def is_first(relation: Relation) -> str:
+            number = self.number_sql(relation)
+            if is_increase:
+                series = self._series_sql(relation, groups(relation))
+                is_total = f"NOT {metrics.is_delta_sql(relation)}"
+            else:
+                series = metrics.series_sql(relation)
+                is_total = f"{metrics.is_metric_sql(relation)} AND {metrics.is_cumulative_sql(relation)}"
+            return f"({is_total} AND {metrics.is_first_point_sql(relation, number, series)})"
+
+        name = f"{self._alias}_is_first"
+        return Aggregate(f"count(*) FILTER ({name})", {name: is_first}, looks_back=True)
 
     def number_sql(self, relation: Relation) -> str:
         own = numeric(relation, self._name)
@@ -144,12 +167,19 @@ class Operand:
         number = self.number_sql(relation)
         return metrics.amount_sql(relation, number) if self._may_be_running_total(relation) else number
 
-    def _growth_sql(self, relation: Relation, groups: list[str]) -> str:
+    def _series_sql(self, relation: Relation, groups: list[str]) -> str:
         """Outside metrics, nothing marks a series, so events with equal key, labels and groups are taken as one."""
-        number = self.number_sql(relation)
         labels = [sql for name, sql in relation.labels.items() if name != self._name]
         series = f"hash({', '.join(['key', *labels, *groups])})"
+        return (
+            f"coalesce({metrics.series_sql(relation)}, {series})"
+            if metrics.may_have_metrics(relation.stream)
+            else series
+        )
+
+    def _growth_sql(self, relation: Relation, groups: list[str]) -> str:
+        number = self.number_sql(relation)
+        growth = metrics.growth_sql(relation, number, self._series_sql(relation, groups))
         if not metrics.may_have_metrics(relation.stream):
-            return metrics.growth_sql(relation, number, series)
-        growth = metrics.growth_sql(relation, number, f"coalesce({metrics.series_sql(relation)}, {series})")
+            return growth
         return f"CASE WHEN {metrics.is_delta_sql(relation)} THEN {number} ELSE {growth} END"

@@ -1,6 +1,6 @@
 """The request and the reply of query_timeline, and the paging of each kind of answer."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Annotated, Any, Self
 
@@ -146,7 +146,9 @@ async def _answer(store: Store, query: Query) -> Answer:
     async with select(
         store, streams, filter, since, until, current=current, compare=margin, pushdowns=pushdowns
     ) as selection:
-        selection = await keys.of_one_kind(replace(selection, as_of=as_of), entities, query.entity)
+        if as_of:
+            selection = await selection.rows_at(as_of)
+        selection = await keys.of_one_kind(selection, entities, query.entity)
         return await _Question(store, query, page, selection, entities).answer()
 
 

@@ -126,6 +126,15 @@ def _notes(selection: Selection, question: GroupQuestion, groups: list[Group]) -
     notes = []
     if non_numbers := sum(group.non_numbers for group in groups):
         notes.append(f"The measures leave out values that are no numbers: {non_numbers:,} in these groups.")
+    if first_points := sum(group.first_points for group in groups):
+        notes.append(
+            f"{first_points:,} counter series had no point in the hour before their first one here, so growth up to "
+            "that is left out. For a series that reports seldom, give an earlier `since`."
+        )
+    if any(group.is_capped for group in groups):
+        notes.append(
+            "A percentile lies past its histogram's last bound, which is shown. The true value is higher."
+        )
     versioned = [each.stream.name for each in selection.nonempty if each.stream.profile.shape.keys]
     if versioned and not selection.current and any(group.events for group in groups):
         notes.append(

@@ -111,7 +111,8 @@ class Sql:
             relations = {name: events.of(stream) for name, stream in viewed.items()}
             read = ReadViews(Selection(events, since=since, until=until), statement, relations, events_names)
 
-            async def run() -> worker.Result:
+            async def run() -> Header:
+                notes = await read.fit_types()
                 request = worker.SqlRequest(
                     _with_dotted_names_quoted(sql, statement, read.column_names),
                     read.definitions(),
@@ -122,14 +123,14 @@ class Sql:
                     statement.catches_errors,
                 )
                 try:
-                    return await process.run(request)
+                    done = await process.run(request)
                 except InvalidInput as error:
                     if _MISSING_COLUMN.search(str(error)) and await read.add_rare_fields():
                         return await run()
                     raise InvalidInput(_explained(str(error), statement, read.column_names)) from None
+                return Header(done.columns, done.is_complete, notes)
 
-            done = await run()
-            return Header(done.columns, done.is_complete, await read.notes())
+            return await run()
 
 
 def _events_names(names: dict[int, str]) -> list[str]:

@@ -1,5 +1,6 @@
 """The views that one statement reads, each with only the columns that it needs."""
 
+from collections import defaultdict
 from dataclasses import replace
 
 from spikeline.timeline.relation import Relation
@@ -22,6 +23,7 @@ class ReadViews:
         self._views = {
             each: views.SourceView(each, is_joined=self._is_joined) for each in selection.relations
         }
+        self._checked_types: dict[Relation, dict[str, str]] = defaultdict(dict)
         self._named = {*statement.other_columns}
         for parts in (reference.parts for reference in statement.references):
             self._named.update(".".join(parts[start:]).lower() for start in range(len(parts)))
@@ -59,19 +61,33 @@ class ReadViews:
         for relation in self._relations.values():
             taken = {column.name.lower() for column in self._views[relation].columns}
             sought = (name for name in written if name.lower() not in taken)
-            rare = await sampling.rare_fields(self._selection, relation, sought)
-            self._views[relation] = views.SourceView(relation, is_joined=self._is_joined, rare=rare)
+            self._set_types(relation, await sampling.rare_fields(self._selection, relation, sought))
         return len(self.column_names) > before
 
-    async def notes(self) -> list[str]:
+    async def fit_types(self) -> list[str]:
+        """Widens the types that the samples made too narrow. Returns notes on what is still misread or left out."""
         notes = []
         for name, relation in self._relations.items():
-            columns = self._needed(self._views[relation].columns)
-            notes += await sampling.type_notes(self._alone(relation), name, columns)
+            events = self._alone(relation)
+            misfits = await sampling.misfits(events, self._needed(self._views[relation].columns))
+            wider = {
+                each.field: type
+                for each in misfits
+                if (type := await sampling.wider_type(events, each)) != each.type
+            }
+            if wider:
+                self._set_types(relation, wider)
+                misfits = await sampling.misfits(events, self._needed(self._views[relation].columns))
+            notes += sampling.type_notes(name, self._needed(self._views[relation].columns), misfits)
             has_more = not relation.fields_complete or len(relation.fields) > views.MAX_DEFAULT_FIELDS
             if self._statement.reads_every_column and has_more and not views.is_table(relation.stream):
                 notes.append(f"* may leave out rare fields of {name}. Name them, or read _payload.")
         return notes
+
+    def _set_types(self, relation: Relation, types: dict[str, str]) -> None:
+        checked = self._checked_types[relation]
+        checked |= types
+        self._views[relation] = views.SourceView(relation, is_joined=self._is_joined, checked=checked)
 
     def _needed(self, columns: list[views.Column]) -> list[views.Column]:
         everything = self._statement.reads_every_column

@@ -1,6 +1,6 @@
 """A view's columns and their types come from samples. This checks them against every event."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from spikeline.timeline.relation import Relation
@@ -9,6 +9,7 @@ from spikeline.timeline.sql.views import Column, is_table
 
 MAX_SOUGHT_FIELDS = 20
 MAX_NAMED_COLUMNS = 5
+MAX_DECIMAL_DIGITS = 38
 
 
 async def rare_fields(selection: Selection, relation: Relation, names: Iterable[str]) -> dict[str, str]:
@@ -31,17 +32,11 @@ async def rare_fields(selection: Selection, relation: Relation, names: Iterable[
     return {name: type for name, type in zip(sought, types, strict=True) if type}
 
 
-async def type_notes(selection: Selection, view: str, columns: Sequence[Column]) -> list[str]:
-    """Says where the types of these columns of one source's view misread its values."""
-    notes = []
-    if mixed := [each.name for each in columns if each.is_mixed][:MAX_NAMED_COLUMNS]:
-        notes.append(
-            f"In {view}, numbers are mixed with text, and so compare and sort as text, in: {', '.join(mixed)}. "
-            "For the numbers, use TRY_CAST(name AS DOUBLE)."
-        )
+async def misfits(selection: Selection, columns: Sequence[Column]) -> dict[Column, int]:
+    """The columns of one source's view whose types misread some values, and how many."""
     doubtful = {each: sql for each in columns if (sql := each.misfit_sql())}
     if not doubtful:
-        return notes
+        return {}
 
     async def counts(among: Selection) -> tuple[int, ...]:
         listed = ", ".join(f"count(*) FILTER ({sql})" for sql in doubtful.values())
@@ -52,15 +47,45 @@ async def type_notes(selection: Selection, view: str, columns: Sequence[Column])
     found = await counts(replace(selection, current=False))
     if any(found) and is_table(selection.relations[0].stream):
         found = await counts(selection)
-    misfits = [
-        f"{count:,} in {each.name} ({each.type})"
-        for each, count in zip(doubtful, found, strict=True)
-        if count
-    ]
-    if misfits:
+    return {column: count for column, count in zip(doubtful, found, strict=True) if count}
+
+
+async def wider_type(selection: Selection, column: Column) -> str:
+    """For a column of numbers, a type that neither rounds nor overflows, as far as there is one."""
+    if not column.type.startswith(("BIGINT", "DECIMAL", "DOUBLE")):
+        return column.type
+    numbers = selection.union(
+        lambda relation: f"{relation.text(column.field)} AS digits, {column.misfit_sql()} AS is_misread",
+        lambda relation: f"{relation.number(column.field)} IS NOT NULL",
+    )
+    [(misread, whole, scale, has_exponent)] = await selection.snapshot.fetch(
+        f"""
+        SELECT bool_or(is_misread), max(length(ltrim(split_part(digits, '.', 1), '-'))),
+            max(length(rtrim(split_part(digits, '.', 2), '0'))), bool_or(digits ILIKE '%e%')
+        FROM ({numbers})
+        """
+    )
+    if not misread:
+        return column.type
+    return (
+        "DOUBLE"
+        if has_exponent or whole + scale > MAX_DECIMAL_DIGITS
+        else f"DECIMAL({MAX_DECIMAL_DIGITS},{scale})"
+    )
+
+
+def type_notes(view: str, columns: Sequence[Column], misread: Mapping[Column, int]) -> list[str]:
+    """Says where no one type can hold a column's values."""
+    notes = []
+    if mixed := [each.name for each in columns if each.is_mixed][:MAX_NAMED_COLUMNS]:
+        notes.append(
+            f"In {view}, numbers are mixed with text, and so compare and sort as text, in: {', '.join(mixed)}. "
+            "For the numbers, use TRY_CAST(name AS DOUBLE)."
+        )
+    if listed := [f"{count:,} in {each.name} ({each.type})" for each, count in misread.items()]:
         notes.append(
             f"In {view}, values that do not fit their column's type were read as NULL or rounded: "
-            f"{', '.join(misfits[:MAX_NAMED_COLUMNS])}{' and more' * (len(misfits) > MAX_NAMED_COLUMNS)}. "
+            f"{', '.join(listed[:MAX_NAMED_COLUMNS])}{' and more' * (len(listed) > MAX_NAMED_COLUMNS)}. "
             "_payload ->> 'name' gives them as text."
         )
     return notes

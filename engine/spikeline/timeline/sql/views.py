@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from spikeline.core.masking import MASK, is_credential_name
-from spikeline.core.masking.sql import masked_credential, masked_json, masked_text
+from spikeline.core.masking.sql import masked_credential, masked_cut_text, masked_json, masked_text
 from spikeline.store.columnar.sql import quote, quote_name
 from spikeline.store.jobs import MEMBER_SEPARATOR
 from spikeline.timeline import masked
@@ -48,6 +48,8 @@ class Column:
     """Gives a condition for the events whose value the type cannot hold. None if there can be none."""
     is_mixed: bool = False
     """Whether it is text, though some of its values are numbers."""
+    field: str = ""
+    """The payload field that it reads, whose name may be spelt otherwise."""
 
 
 def view_names(streams: Iterable[Stream]) -> dict[int, str]:
@@ -73,13 +75,13 @@ def is_table(stream: Stream) -> bool:
 
 class SourceView:
     def __init__(
-        self, relation: Relation, *, is_joined: bool = False, rare: Mapping[str, str] | None = None
+        self, relation: Relation, *, is_joined: bool = False, checked: Mapping[str, str] | None = None
     ) -> None:
         """In a join, a view has few of the event's own columns, since each view's would make a name ambiguous.
 
-        `rare` has the types of fields that the samples missed.
+        `checked` has the types that were found in all events: of fields that the samples missed or misjudged.
         """
-        self._rare = rare or {}
+        self._checked = checked or {}
         self._relation = relation
         self._is_joined = is_joined
 
@@ -109,8 +111,8 @@ class SourceView:
         return [
             Column("time", "TIMESTAMP", lambda: "time"),
             Column("source", "VARCHAR", lambda: quote(relation.stream.name)),
-            Column("key", "VARCHAR", self._key, finish=masked_text),
-            Column("type", "VARCHAR", lambda: "type", finish=masked_text),
+            Column("key", "VARCHAR", self._key, finish=masked_cut_text),
+            Column("type", "VARCHAR", lambda: "type", finish=masked_cut_text),
             Column("severity", "VARCHAR", lambda: SEVERITY_NAME_SQL),
             Column("op", "VARCHAR", lambda: "op"),
             Column(
@@ -131,7 +133,7 @@ class SourceView:
         types = {column.name: self._table_type(column) for column in relation.stream.profile.shape.columns}
         shown = set(types or list(relation.fields)[:MAX_DEFAULT_FIELDS])
         types |= {name: self._field_type(name) for name in relation.fields if name not in types}
-        types = {**self._rare, **types}
+        types |= self._checked
         parents = [name[: dot.start()] for name in types for dot in re.finditer(r"\.", name)]
         types |= {name: "JSON" for name in parents if name not in types}
         for name, type in types.items():
@@ -143,6 +145,7 @@ class SourceView:
                 name in shown,
                 misfit_sql=partial(self._misfit, name, type),
                 is_mixed=type == "VARCHAR" and "number" in sampled and not is_credential_name(name),
+                field=name,
             )
         for label in relation.stream.profile.labels:
             name = label.name
