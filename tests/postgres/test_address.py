@@ -27,7 +27,10 @@ def _forget_passwords(monkeypatch):
         ("postgresql://me@corp:pw@db/x", Address("db", user="me@corp", database="x", password="pw")),
         ("postgresql://db:5432/x?password=a@b+c#d", Address("db", database="x", password="a@b+c#d")),
         ("host=db port = 1 password='a \\'b' dbname=x", Address("db", 1, database="x", password="a 'b")),
-        ("postgres://db?sslmode=require&channel_binding=require", Address("db", sslmode="require")),
+        (
+            "postgres://db?sslmode=require&channel_binding=require",
+            Address("db", sslmode="require", channel_binding=True),
+        ),
         ("postgres://db?sslrootcert=system&pgbouncer=true", Address("db", sslmode="verify-full")),
         (
             "postgres://db?connect_timeout=9&application_name=a",

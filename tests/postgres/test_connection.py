@@ -157,6 +157,15 @@ async def test_a_ca_turns_on_verified_tls(secure, vault):
         await ask(vault, dsn=dsn(secure), ssl_ca_pem="ca.pem")
 
 
+async def test_channel_binding_demands_a_trusted_certificate_from_another_machine(secure, vault, monkeypatch):
+    bound = dsn(secure, "sslmode=require&channel_binding=require")
+    assert await ask(vault, dsn=bound)
+    monkeypatch.setattr("spikeline.postgres.address._is_loopback", lambda host: False)
+    with pytest.raises(InvalidInput, match=r"channel_binding=require demands .* not trusted"):
+        await ask(vault, dsn=bound)
+    assert await ask(vault, dsn=bound, ssl_ca_pem=secure.tls.authority.certificate)
+
+
 async def test_a_client_certificate_logs_in(secure, vault):
     client, url = secure.tls.client("certified"), f"postgres://certified@127.0.0.1:{secure.port}/postgres"
     pair = {"ssl_client_pem": client.certificate, "ssl_client_key": client.key}

@@ -1,6 +1,7 @@
 """Where a Postgres database is, and who logs in to it."""
 
 from dataclasses import dataclass, field
+from ipaddress import ip_address
 
 from spikeline.secrets import remember
 from spikeline.secrets.dsn import split_dsn
@@ -15,6 +16,8 @@ class Address:
     database: str = "postgres"
     password: str | None = field(default=None, repr=False)
     sslmode: str = "prefer"
+    channel_binding: bool = False
+    """Whether the address demands that the server prove who it is."""
     direct_tls: bool = False
     target_session_attrs: str = "any"
     application_name: str | None = None
@@ -33,6 +36,7 @@ class Address:
             database=settings.get("dbname", user),
             password=settings.get("password"),
             sslmode=settings["sslmode"],
+            channel_binding=settings.get("channel_binding") == "require",
             direct_tls=settings.get("sslnegotiation") == "direct",
             target_session_attrs=settings.get("target_session_attrs", "any"),
             application_name=settings.get("application_name"),
@@ -40,8 +44,20 @@ class Address:
         )
 
     @property
+    def verifies_instead_of_binding(self) -> bool:
+        """asyncpg has no channel binding, so the certificate must prove the server, unless that is on this machine."""
+        return self.channel_binding and self.sslmode == "require" and not _is_loopback(self.host)
+
+    @property
     def server(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
     def __str__(self) -> str:
         return f"{self.server}/{self.database}"
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

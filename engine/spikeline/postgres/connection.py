@@ -79,7 +79,7 @@ async def connect(
 
 async def _negotiate(address: Address, tls: TlsMaterial, session: dict[str, Any]) -> Connection:
     # Given a mode by name, asyncpg would read ~/.postgresql. So it gets a context, and the fall-back is here.
-    sslmode = tls.sslmode(address.sslmode)
+    sslmode = tls.sslmode("verify-full" if address.verifies_instead_of_binding else address.sslmode)
     if sslmode == "disable" or address.host.startswith("/"):
         return await _open(address, False, session)
     context = tls_context(sslmode, tls)
@@ -158,6 +158,11 @@ def _failure(address: Address, error: Exception) -> SpikelineError:
             return InvalidInput(
                 f"The TLS certificate of {server} is for another host name. "
                 "Connect by the name in the certificate, or set verify_hostname to false."
+            )
+        case ssl.SSLCertVerificationError() if address.verifies_instead_of_binding:
+            return InvalidInput(
+                f"channel_binding=require demands that {server} prove who it is, but its TLS certificate is not "
+                f"trusted ({error.verify_message}). Give the CA that signed it as ssl_ca_pem, or remove that parameter."
             )
         case ssl.SSLCertVerificationError():
             return InvalidInput(
