@@ -1,9 +1,12 @@
+import asyncio
 import json
 import os
 import signal
 import socket
 import sys
 import webbrowser
+from pathlib import Path
+from urllib.parse import urlsplit
 
 import anyio
 import httpx2
@@ -109,13 +112,28 @@ async def test_a_pasted_token_signs_in_at_the_view_asked_for_and_is_not_kept(age
     await tab.shows("Sign in to Spikeline")
 
 
-async def test_the_command_opens_a_running_server(agent, stranger, monkeypatch):
+async def test_the_command_signs_a_browser_in_with_no_link_on_its_command_line(
+    agent, browser, tmp_path, monkeypatch
+):
     opened = []
-    monkeypatch.setattr(webbrowser, "open", opened.append)
+
+    def open_in_tab(url):
+        opened.append((url, Path(urlsplit(url).path).stat().st_mode & 0o777))
+        asyncio.run_coroutine_threadsafe(page.goto(url), loop)
+        return True
+
+    loop, page = asyncio.get_running_loop(), await browser.new_page()
+    monkeypatch.setattr(Path, "home", lambda: tmp_path)
+    monkeypatch.setattr(webbrowser, "open", open_in_tab)
+    monkeypatch.setattr("platform.system", lambda: "Linux")
+    monkeypatch.setattr("platform.release", lambda: "6.1.0")
     result = await spikeline("console")
-    assert opened == [result.stdout.strip()]
+    [(url, mode)] = opened
+    assert (mode, Path(urlsplit(url).path).exists()) == (0o600, False)
+    assert result.stdout.strip().rpartition("/")[2] not in url
     assert ADMIN_TOKEN not in result.output
-    assert (await spend(stranger, opened[0])).status_code == 200
+    await expect(page.get_by_text("Sign out")).to_be_visible(timeout=30_000)
+    await page.close()
 
 
 async def test_the_command_says_when_another_program_holds_the_port(settings, monkeypatch):

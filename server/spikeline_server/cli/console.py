@@ -48,11 +48,10 @@ def console(
 
 
 async def _invite(engine: "Engine", *, browser: bool, as_json: bool) -> None:
-    import webbrowser
-
     import anyio
 
     from spikeline.doctor import is_served
+    from spikeline_server.console.browser import open_signed_in
     from spikeline_server.console.passes import LINK_MINUTES, sign_in_link
 
     while not await is_served(engine.settings):
@@ -61,4 +60,4 @@ async def _invite(engine: "Engine", *, browser: bool, as_json: bool) -> None:
     typer.echo(json.dumps({"url": link}) if as_json else link)
     typer.echo(f"The link signs one browser in, within {LINK_MINUTES} minutes.", err=True)
     if browser:
-        await anyio.to_thread.run_sync(webbrowser.open, link, abandon_on_cancel=True)
+        await open_signed_in(engine, link)
