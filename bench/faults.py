@@ -28,6 +28,7 @@ def summary(run):
         f"Pushes: {len(pushes)}, with the answers {dict(run.workload.answers)}",
         f"Never acknowledged: {unacknowledged}, of which stored: {checker.stored_unacknowledged}",
         f"Rotations: {run.extras.rotations}; firings: {run.extras.firings}",
+        f"First loads: {len(run.backfills.names)}; blocks written directly: {dict(run.direct_blocks)}",
         f"Dead letters: {checker.dead_letters}",
         f"Checked {run.recovery_seconds:.0f} s after the last fault",
         *(map(str, run.findings) if run.findings else ["Nothing lost, nothing doubled"]),

@@ -16,6 +16,8 @@ TABLES = {f"depot__{table}": table for table in ("bins", "crates")}
 ITEM_SOURCES = ("journal", "tickets")
 PAGE_ITEMS = 100
 PAUSE_SECONDS = 0.3
+BURST_LINES = 120
+BURST_SHARE = 0.015
 
 _TABLE = """
     CREATE TABLE {0} (LIKE stock INCLUDING ALL);
@@ -67,22 +69,24 @@ class Extras:
 
     async def work(self, workload):
         while not workload.is_stopping:
-            line, ticket = (
-                {"id": next(self._ids), "amount": self._dice.randrange(-100, 900)} for _ in range(2)
+            is_burst = self._dice.random() < BURST_SHARE
+            ticket, *lines = (
+                {"id": next(self._ids), "amount": self._dice.randrange(-100, 900)}
+                for _ in range(1 + (BURST_LINES if is_burst else 1))
             )
-            self._append(line)
+            self._append(lines)
             self._tickets.append(ticket)
-            workload.pushes += [Push("journal", [line], True), Push("tickets", [ticket], True)]
+            workload.pushes += [Push("journal", lines, True), Push("tickets", [ticket], True)]
             with suppress(*DATABASE_FAULTS):
                 async with self._stage.databases["source"].connection() as connection:
                     for table in TABLES.values():
                         await connection.execute(self._dice.choice(_CHANGES).format(table))
             await asyncio.sleep(PAUSE_SECONDS)
 
-    def _append(self, item):
+    def _append(self, items):
         """Rotates as logrotate does with `delaycompress`."""
         with self._log.open("a") as log:
-            log.write(json.dumps(item) + "\n")
+            log.write("".join(json.dumps(item) + "\n" for item in items))
         if self._dice.random() < 0.03:
             previous = self._log.with_suffix(".log.1")
             if previous.exists():

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import re
 import sys
 import time
 from collections import Counter
@@ -10,9 +11,11 @@ from functools import partial
 
 import anyio
 
+from tests.faults.backfills import Backfills
 from tests.faults.checker import Checker, Finding
 from tests.faults.extras import Extras
 from tests.faults.faults import EVERY_KIND, WITH_PRIVATE_STORE, black_hole
+from tests.faults.low_thresholds import BLOCK_LINE
 from tests.faults.progress import Progress
 from tests.faults.schema import NAMES
 from tests.faults.stage import open_stage, unwell
@@ -20,12 +23,14 @@ from tests.faults.workload import Workload
 from tests.support.agent import SPIKELINE, ToolFailed, eventually
 from tests.support.api import MockApi
 
-SEALING_EAGERLY = [sys.executable, "-m", "tests.faults.eager_sealing"]
+LOW_THRESHOLDS = [sys.executable, "-m", "tests.faults.low_thresholds"]
 RECOVERY_SECONDS = 120
 # After so many faults, no more come until every sink has taken new rows.
-FAULTS_IN_A_ROUND = 20
+FAULTS_IN_A_ROUND = 40
 MEAN_GAP_SECONDS = 0.5
 SETTLE_SECONDS = 1
+BULK_SOURCES = {"archive", "stock", "journal"}
+"""A first load, a replicated table and a file."""
 
 
 async def _answers(agent):
@@ -37,11 +42,13 @@ class Run:
     """The seed fixes what is drawn, but not how the processes interleave."""
 
     def __init__(self, seed, faults, *, kinds=EVERY_KIND, processes=3, is_long=False, say=print):
-        """A long run also has the `Extras`, PgBouncer, and sealing every few seconds."""
+        """A long run also has the `Extras`, `Backfills`, PgBouncer, and low thresholds for sealing and bulk loads."""
         self.struck = Counter()
         self.rounds = 0
         self.findings = []
-        self.extras = None
+        self.extras = self.backfills = None
+        self.direct_blocks = Counter()
+        """By source, how many blocks were written with no rows in between. Not all of them committed."""
         self._seed, self._faults, self._kinds = seed, faults, kinds
         self._processes, self._is_long, self._say = processes, is_long, say
         self._dice = random.Random(seed)
@@ -50,7 +57,7 @@ class Run:
         self._under_way = {}
 
     async def play(self, folder):
-        program, private = SEALING_EAGERLY if self._is_long else SPIKELINE, self._kinds is WITH_PRIVATE_STORE
+        program, private = LOW_THRESHOLDS if self._is_long else SPIKELINE, self._kinds is WITH_PRIVATE_STORE
         async with open_stage(
             folder, self._processes, program, pooled=self._is_long, private=private
         ) as stage:
@@ -58,6 +65,8 @@ class Run:
                 if self._is_long:
                     self.extras = Extras(stage, api, self._seed)
                     await self.extras.declare()
+                    self.backfills = Backfills(stage, self._seed)
+                    await self.backfills.declare()
                 await self._play(stage)
 
     async def _play(self, stage):
@@ -69,7 +78,9 @@ class Run:
             )
             working = [tasks.create_task(self.workload.run())]
             if self.extras:
-                working.append(tasks.create_task(self.extras.work(self.workload)))
+                working += [
+                    tasks.create_task(each.work(self.workload)) for each in (self.extras, self.backfills)
+                ]
             watching = tasks.create_task(self.progress.watch())
             await self._strike_all(tasks)
             ended = time.monotonic()
@@ -156,6 +167,7 @@ class Run:
                 await self.checker.check()
                 if self.extras:
                     await self.extras.check(self.checker, agent)
+                    self.checker.findings += await self.backfills.check(agent, source)
                 self.findings = [
                     *self.checker.findings,
                     *(Finding("status", "unwell", job) for job in failing),
@@ -165,6 +177,9 @@ class Run:
 
     def _check_conduct(self):
         log = self._stage.log.read_text()
+        self.direct_blocks.update(re.findall(f"{BLOCK_LINE}([a-z]+)", log))
+        for name in sorted(BULK_SOURCES - self.direct_blocks.keys() if self._is_long else ()):
+            self.findings.append(Finding(name, "not covered", "no load went straight into a block"))
         for name, database in self._stage.databases.items():
             if database.postgres.password in log:
                 self.findings.append(Finding("log", "secret shown", f"the password of the {name}"))
