@@ -25,6 +25,7 @@ class ChunkShaper:
         self._options, self._context = options, context
         self.source_name = context.name
         self._item_options = options if isinstance(options, ItemOptions) else ItemOptions()
+        self.has_ids = bool(self._item_options.id_field)
         self._usual = Shaper(options, context.name)
         self._by_time_field: dict[str, Shaper] = {}
 

@@ -21,7 +21,7 @@ from spikeline.core.times import now
 from spikeline.sources.chunk_shaping import ChunkShaper, propose_for
 from spikeline.sources.decode.chunk import Chunk
 from spikeline.sources.decode.stream import stream_chunks
-from spikeline.sources.file.batches import FileBatch, commit_all, takes_blocks
+from spikeline.sources.file.batches import FileBatch, commit_all, stored_digests, takes_blocks
 from spikeline.sources.file.config import FileOptions
 from spikeline.sources.file.decoding import first_chunk
 from spikeline.sources.file.follower import described, progress_of
@@ -75,6 +75,7 @@ class Loader:
             options,
             shaper,
             state,
+            read_digests=partial(stored_digests, self.sources.store, self._source.id),
             cache=self.sources.store.local.cache,
             may_begin_block=partial(takes_blocks, self.sources.store, self._source.id),
             has_ended=True,
@@ -96,7 +97,7 @@ class Loader:
             def batches() -> Generator[FileBatch]:
                 for chunk in chain([first], chunks):
                     self.progress.bytes += chunk.size
-                    yield FileBatch(shaper.events(chunk, now(), options.zone), {})
+                    yield FileBatch(shaper.events(chunk, now(), options.zone))
 
             await self._store(batches())
 
@@ -141,14 +142,14 @@ class Loader:
         def until_stopped() -> Iterator[FileBatch]:
             for batch in batches:
                 yield batch
-                # Only a file's batches have state. A stream sees `stop` itself, and first yields its last lines.
-                if self.stop.is_set() and batch.state:
+                # Only a file's batches have changes. A stream sees `stop` itself, and first yields its last lines.
+                if self.stop.is_set() and batch.changes:
                     return
 
         await commit_all(self.sources.store, self._source.id, until_stopped(), self._commit)
 
     async def _commit(self, batch: FileBatch) -> int | None:
-        if not (batch.events or batch.state):
+        if not (batch.events or batch.changes):
             return None
         progress = self.progress
         progress.events += batch.count

@@ -1,4 +1,10 @@
+import time
+from types import SimpleNamespace
+
 import pytest
+
+from spikeline.sources.file import states
+from tests.sources.file.following import Source
 
 
 @pytest.fixture
@@ -12,3 +18,10 @@ def logs(tmp_path, monkeypatch):
 @pytest.fixture
 def environment(environment, logs):
     return environment | {"SPIKELINE_FILES": str(logs)}
+
+
+@pytest.fixture
+def source(logs, monkeypatch):
+    clock = SimpleNamespace(skipped=0, time=time.time, monotonic=lambda: time.monotonic() + clock.skipped)
+    monkeypatch.setattr(states, "time", clock)
+    return lambda pattern, **options: Source(logs / pattern, clock, **options)

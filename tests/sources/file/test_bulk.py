@@ -256,7 +256,7 @@ async def test_a_rotation_while_a_block_is_filled_loses_and_doubles_nothing(
         batch, *_ = itertools.islice(
             reader.FileReader(options, shaper, state, cache=cache).batches(files, 0), 2
         )
-        state |= batch.state
+        state |= batch.changes.state
         payloads = [event.payload for event in batch.events]
         if batch.draft:
             part = await batch.draft.encoded(0)

@@ -1,79 +1,18 @@
-"""Rotation, truncation, copies and restarts, on real files. The clock is the test's, and a dict is the store."""
+"""Rotation, truncation, copies and restarts, on real files."""
 
 import gzip
-import json
 import os
 import shutil
-import time
-from types import SimpleNamespace
 
 import duckdb
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from spikeline.core.settings import Settings
-from spikeline.sources.chunk_shaping import ChunkShaper
-from spikeline.sources.connector import Context
 from spikeline.sources.decode import parquet
-from spikeline.sources.file import decoding, reader
-from spikeline.sources.file.config import FileOptions
+from spikeline.sources.file import decoding
 from spikeline.sources.file.follower import list_files
-
-
-class Source:
-    def __init__(self, path, clock):
-        self.options, self.clock, self.state, self.events = FileOptions(path=str(path)), clock, {}, []
-        self.settings = Settings(home=path.parent.parent / "home")
-        self.restart()
-
-    def restart(self):
-        self.reader = reader.FileReader(
-            self.options, ChunkShaper(self.options, Context("app", None, None)), self.state
-        )
-
-    def poll(self, after=0.0, batches=None):
-        """The texts of all events so far. With `batches`, the server is killed after that many commits."""
-        self.clock.skipped += after
-        known = {position.file_id for position in self.reader.positions}
-        self.files = list_files(self.options.path, self.settings, known).files
-        for number, batch in enumerate(self.reader.batches(self.files, 0)):
-            if number == batches:
-                self.restart()
-                break
-            self.events += batch.events
-            self.state |= batch.state
-        return [event.text for event in self.events]
-
-    def settle(self):
-        self.poll()
-        self.poll(after=10)
-        return self.poll(after=10)
-
-
-@pytest.fixture
-def source(logs, monkeypatch):
-    clock = SimpleNamespace(skipped=0, time=time.time, monotonic=lambda: time.monotonic() + clock.skipped)
-    monkeypatch.setattr(reader, "time", clock)
-    return lambda pattern: Source(logs / pattern, clock)
-
-
-def texts(numbers):
-    return [f"line {number}" for number in numbers]
-
-
-def lines(numbers):
-    return "".join(json.dumps({"service": "checkout", "message": text}) + "\n" for text in texts(numbers))
-
-
-def append(path, text):
-    with path.open("a", newline="") as file:
-        file.write(text)
-
-
-def compress(path):
-    path.with_name(path.name + ".gz").write_bytes(gzip.compress(path.read_bytes()))
-    path.unlink()
+from tests.sources.file.following import append, compress, lines, texts
 
 
 @pytest.mark.parametrize("new", [range(10, 110), range(10, 12), range(10, 20)])

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -77,3 +78,18 @@ async def test_only_folders_that_a_person_allowed_are_read(agent, logs, tmp_path
     for own in (settings.home / "allowed-folders.json", Path(os.environ["SPIKELINE_KEY_FOLDER"], "*")):
         with pytest.raises(ToolFailed, match="never read"):
             await agent.test_source(connector="file", config={"path": str(own)})
+
+
+async def test_exports_store_each_change_once_and_status_names_their_zone(agent, logs):
+    path, tokyo = logs / "tickets.csv", datetime.now(UTC) + timedelta(hours=9)
+    rows = f"id,status,created_at\n1,open,{tokyo:%F %T}\n2,{{}},{tokyo:%F %T}\n"
+    path.write_text(rows.format("open"))
+    await agent.create_source(name="tickets", connector="file", config={"path": str(path), "id_field": "id"})
+    await agent.create_source(name="rows", connector="file", config={"path": str(path)})
+    for events, status in enumerate(("done", "open", "gone"), 2):
+        for name in ("tickets", "rows"):
+            await agent.until_events(name, events)
+        path.write_text(rows.format(status))
+    for name in ("tickets", "rows"):
+        status = await agent.until_events(name, 5)
+        assert (status["events"], status["inferred_timezone"]) == (5, "UTC+09:00")

@@ -34,6 +34,8 @@ class Chunk:
     """By the item's place."""
     untimed: list[int] = field(default_factory=list)
     """The places of lines that have no time of their own."""
+    spans: list[tuple[int, int]] = field(default_factory=list)
+    """The places of each item's first and last line. A JSON document's items have none."""
     held_lines: int = 0
     """How many lines at the end gave no item yet, since their record may go on."""
     size: int = 0
@@ -47,7 +49,25 @@ class Chunk:
         self.marks |= {len(self.items) + place: mark for place, mark in later.marks.items()}
         self.untimed += [len(self.items) + place for place in later.untimed]
         self.items += later.items
+        self.spans += later.spans
         self.held_lines = later.held_lines
+
+    def only(self, places: list[int]) -> "Chunk":
+        """The items at these places, for making events."""
+        untimed = set(self.untimed)
+        return Chunk(
+            [self.items[place] for place in places],
+            {new: self.marks[place] for new, place in enumerate(places) if place in self.marks},
+            [new for new, place in enumerate(places) if place in untimed],
+            time_field=self.time_field,
+            is_otlp=self.is_otlp,
+        )
+
+
+def one_line_each(first: int, count: int) -> list[tuple[int, int]]:
+    """The spans of consecutive items."""
+    lines = range(first, first + count)
+    return list(zip(lines, lines, strict=True))
 
 
 def item_of(fields: object) -> str:

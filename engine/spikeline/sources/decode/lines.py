@@ -22,6 +22,7 @@ from spikeline.sources.decode.chunk import (
     Chunk,
     item_of,
     items_of,
+    one_line_each,
 )
 from spikeline.sources.decode.dates import Dates
 from spikeline.sources.decode.envelopes import DOCKER_START, Line, unwrapped
@@ -91,15 +92,15 @@ class LineDecoder:
     def decode(self, lines: list[str], quiet: float) -> Chunk:
         """Runs of lines in the expected format are decoded in bulk, if that format has one line to a record."""
         if self.format not in ("json", *ACCESS_FORMATS):
-            return self._decode_singly(lines, quiet)
+            return self._decode_singly(lines, quiet, 0)
         chunk, start, size = Chunk(), 0, RUN_LINES
         while start < len(lines):
             run = lines[start : start + size]
             is_last = start + size >= len(lines)
-            if items := self._decode_in_bulk(run):
-                part = Chunk(items)
+            if (items := self._decode_in_bulk(run)) and len(items) == len(run):
+                part = Chunk(items, spans=one_line_each(start, len(run)))
             else:
-                part = self._decode_singly(run, quiet if is_last else 0)
+                part = self._decode_singly(run, quiet if is_last else 0, start)
             chunk.extend(part)
             if is_last:
                 break
@@ -113,13 +114,16 @@ class LineDecoder:
         entries = access_logs.parse_all(lines, self._dates)
         return items_of(entries) if entries else None
 
-    def _decode_singly(self, lines: list[str], quiet: float) -> Chunk:
+    def _decode_singly(self, lines: list[str], quiet: float, start: int) -> Chunk:
+        """`start` is the place of the first line."""
         records = self._records(lines)
         end = _end_of_finished(records, len(lines), quiet)
         chunk = Chunk(held_lines=len(lines) - end)
         for record in records:
             if record.start.first < end:
                 self._add(record, chunk)
+                span = (start + record.start.first, start + record.last)
+                chunk.spans += [span] * (len(chunk.items) - len(chunk.spans))
         return chunk
 
     def _records(self, lines: list[str]) -> list[_Record]:

@@ -17,6 +17,7 @@ from spikeline.sources.decode.chunk import (
     Chunk,
     item_of,
     items_of,
+    one_line_each,
 )
 from spikeline.sources.decode.dates import Dates
 from spikeline.sources.decode.json_items import MAX_BODY_BYTES
@@ -75,9 +76,10 @@ class TableDecoder:
         chunk = Chunk(time_field=self._time_field)
         for start in range(0, len(lines), RUN_LINES):
             if not (rows := self._usual_rows(lines[start : start + RUN_LINES])):
-                chunk.extend(self._decode_singly(lines[start:], quiet))
+                chunk.extend(self._decode_singly(lines[start:], quiet, start))
                 break
             chunk.items += self._items(rows)
+            chunk.spans += one_line_each(start, len(rows))
         return chunk
 
     def _usual_rows(self, lines: list[str]) -> list[list[str]] | None:
@@ -94,16 +96,19 @@ class TableDecoder:
         """As a row, a spreadsheet's last line would double every sum."""
         return cells[0] in TOTALS and (self.columns[0].kind != "text" or "" in cells)
 
-    def _decode_singly(self, lines: list[str], quiet: float) -> Chunk:
+    def _decode_singly(self, lines: list[str], quiet: float, start: int) -> Chunk:
+        """`start` is the place of the first line."""
         chunk = Chunk()
         regular: list[list[str]] = []
         width = len(self.columns)
         for cells, first, end in _rows(lines, self.delimiter, may_go_on=quiet < FRAGMENT_WAIT):
             if end > len(lines):
                 chunk.held_lines = len(lines) - first
-            elif cells is not None and (not any(cells) or cells[:width] == self._header):
+                break
+            if cells is not None and (not any(cells) or cells[:width] == self._header):
                 continue
-            elif cells and len(cells) * 2 > width and not any(cells[width:]) and not self._is_total(cells):
+            chunk.spans.append((start + first, start + end - 1))
+            if cells and len(cells) * 2 > width and not any(cells[width:]) and not self._is_total(cells):
                 regular.append((cells + [""] * width)[:width])
                 if len(cells) < width:
                     chunk.marks[len(chunk.items) + len(regular) - 1] = (

@@ -75,9 +75,9 @@ class TextDecoder:
         lines = _lines_of(text.replace(self.line_break, "\n"))[0]
         sample = (lines[:-1] if len(head) >= HEAD_BYTES and len(lines) > 1 else lines)[:SAMPLE_LINES]
         self.records = _decoder_for(sample, format, self.dates)
-        self._is_document = format in ("auto", "json", "otlp") and _is_document(text)
+        self.is_document = format in ("auto", "json", "otlp") and _is_document(text)
         self._is_otlp = format == "otlp" or (format == "auto" and bool(OTLP_REQUEST.match(text)))
-        self.format = "otlp" if self._is_otlp else "json" if self._is_document else self.records.format
+        self.format = "otlp" if self._is_otlp else "json" if self.is_document else self.records.format
         self.start = len(mark)
         """The offset of the first record, after any byte order mark, title and header."""
         if isinstance(self.records, TableDecoder):
@@ -94,13 +94,29 @@ class TextDecoder:
     @property
     def has_byte_lines(self) -> bool:
         """Whether its records are events, and lie in lines that can be cut apart at the byte 10."""
-        is_whole = self._is_document or self._is_otlp
+        is_whole = self.is_document or self._is_otlp
         return self.line_break == "\n" and not is_whole and not self.encoding.startswith("utf-16")
+
+    @property
+    def is_table(self) -> bool:
+        """Whether it is written as a whole, and not line by line as things happen."""
+        return self.is_document or isinstance(self.records, TableDecoder)
+
+    def lines_of(self, data: bytes) -> list[bytes]:
+        """The lines that a chunk's `spans` count, without their line breaks."""
+        if not self.has_byte_lines:
+            data = self._text_of(data).replace(self.line_break, "\n").encode(errors=self._errors)
+        if b"\r" in data:
+            data = data.replace(b"\r\n", b"\n").removesuffix(b"\r")
+        lines = data.split(b"\n")
+        if not lines[-1]:
+            lines.pop()
+        return lines
 
     def decode(self, data: bytes, quiet: float = ENDED) -> Chunk:
         """`data` begins with a record. `quiet` is for how many seconds nothing has been written after it."""
         text = self._text_of(data)
-        chunk = self._document(text, quiet) if self._is_document else self._lines(text, quiet)
+        chunk = self._document(text, quiet) if self.is_document else self._lines(text, quiet)
         chunk.is_otlp = self._is_otlp
         if quiet == ENDED:
             chunk.size = len(data)

@@ -1,7 +1,7 @@
 """What a reader gives to be committed, and the pipeline that takes it to the store."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import anyio
 from anyio import from_thread
@@ -9,7 +9,8 @@ from anyio.to_thread import run_sync
 
 from spikeline.core.tasks import task_group
 from spikeline.normalize.reading import UNREADABLE_LEVEL
-from spikeline.store import log_heads
+from spikeline.sources.file.positions import Changes
+from spikeline.store import line_digests, log_heads
 from spikeline.store.columnar.draft import Draft
 from spikeline.store.database import Store
 from spikeline.store.log import Append, NewEvent, has_bounded_sink
@@ -19,7 +20,7 @@ from spikeline.writer.pipeline import pipe
 @dataclass
 class FileBatch:
     events: list[NewEvent]
-    state: dict[str, bytes]
+    changes: Changes = field(default_factory=Changes)
     bytes_left: int = 0
     """In this file and those that come after it."""
     draft: Draft | None = None
@@ -39,7 +40,14 @@ class FileBatch:
             marks = self.draft.marks
             append.unreadable_levels += sum(marks[mark] for mark in marks if UNREADABLE_LEVEL in mark)
         await append.write(self.events)
-        for name, blob in self.state.items():
+        changes, source_id = self.changes, append.source.id
+        if changes.deleted_state:
+            await append.delete_state(changes.deleted_state)
+        if changes.deleted_digests:
+            await line_digests.delete(append.connection, source_id, changes.deleted_digests)
+        if changes.digests:
+            await line_digests.put(append.connection, source_id, changes.digests)
+        for name, blob in changes.state.items():
             await append.put_state(name, blob)
 
 
@@ -48,12 +56,19 @@ def takes_blocks(store: Store, source_id: int) -> bool:
     return not from_thread.run(has_bounded_sink, store, source_id)
 
 
+def stored_digests(store: Store, source_id: int, position: str, lines: range) -> bytes:
+    """Likewise."""
+    return from_thread.run(line_digests.read, store, source_id, position, lines)
+
+
 def with_whole_drafts(batches: Iterator[FileBatch]) -> Generator[FileBatch]:
     """Of one file's batches that went into the same draft, gives only the last, whose position covers them all."""
     waiting = None
     for batch in batches:
         if waiting and waiting.draft is not batch.draft:
             yield waiting
+        elif waiting:
+            batch.changes = waiting.changes.followed_by(batch.changes)
         waiting = batch if batch.draft and not batch.draft.is_full else None
         if not waiting:
             yield batch

@@ -13,7 +13,7 @@ from spikeline.sources.chunk_shaping import ChunkShaper, propose_for
 from spikeline.sources.connector import Checked, Discovery, PullConnector
 from spikeline.sources.decode.chunk import Chunk
 from spikeline.sources.feed import Feed
-from spikeline.sources.file.batches import takes_blocks
+from spikeline.sources.file.batches import stored_digests, takes_blocks
 from spikeline.sources.file.config import FileOptions
 from spikeline.sources.file.decoding import first_chunk
 from spikeline.sources.file.follower import MAX_NAMED_PROBLEMS, NO_FILES, Follower, described, list_files
@@ -77,8 +77,7 @@ class FileConnector(PullConnector[FileOptions]):
                 self._sample(),
                 FileReader(self.config, ChunkShaper(self.config, self.context), {}),
             )
-            reader.infer_zone(sample.files)
-            return reader.events(sample.chunk, sample.file)[:limit] if sample.file else []
+            return reader.sample(sample.chunk, sample.file, sample.files)[:limit] if sample.file else []
 
         return await run_sync(read)
 
@@ -88,6 +87,7 @@ class FileConnector(PullConnector[FileOptions]):
             self.config,
             shaper,
             feed.state_blobs,
+            read_digests=partial(stored_digests, feed.store, feed.source.id),
             cache=feed.store.local.cache,
             may_begin_block=partial(takes_blocks, feed.store, feed.source.id),
         )

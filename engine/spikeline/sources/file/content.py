@@ -18,6 +18,13 @@ WINDOW_BYTES = 4096
 _BLOCK_BYTES = 1 << 20
 
 
+def chained(digest: int, data: memoryview) -> int:
+    """Extends a digest by the data's whole windows. Unlike a running hash's state, it can be stored and taken up."""
+    for end in range(WINDOW_BYTES, len(data) + 1, WINDOW_BYTES):
+        digest = xxh3_64_intdigest(data[end - WINDOW_BYTES : end], digest)
+    return digest
+
+
 class Content:
     """Of a file as it was listed: a plain one ends at that size, and one that was replaced is not found.
 
@@ -31,6 +38,7 @@ class Content:
         """Whether a read has met the end of a compressed file that is not complete."""
         self._stack = ExitStack()
         self._checksums: dict[int, int | None] = {}
+        self._digests: dict[int, int] = {}
         self._recent = (0, b"")
         with ExitStack() as stack:
             self._raw = stack.enter_context(self._open())
@@ -66,6 +74,15 @@ class Content:
             window = self.read(offset - size, size)
             self._checksums[offset] = xxh3_64_intdigest(window) if len(window) == size else None
         return self._checksums[offset]
+
+    def digest(self, offset: int) -> int:
+        """Of all whole windows before the offset."""
+        if offset not in self._digests:
+            digest = 0
+            for start in range(0, offset, _BLOCK_BYTES):
+                digest = chained(digest, memoryview(self.read(start, min(_BLOCK_BYTES, offset - start))))
+            self._digests[offset] = digest
+        return self._digests[offset]
 
     def length(self) -> int:
         """A compressed file is read to its end for this."""

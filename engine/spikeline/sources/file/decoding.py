@@ -78,14 +78,32 @@ def first_chunk(file: ListedFile, options: FileOptions) -> tuple[str, Chunk]:
         return decoder.format, next(pieces(content, decoder, 0, FRAGMENT_WAIT)).chunk
 
 
-def last_chunk(content: Content, decoder: TextDecoder) -> Chunk:
-    """The newest records of a plain file, as a sample."""
-    start = max(decoder.start, content.length() - TAIL_BYTES & ~1)  # Even, for UTF-16.
+def lines_up_to(content: Content, decoder: TextDecoder, end: int) -> Iterator[list[bytes]]:
+    """The lines before an offset, a piece at a time."""
+    offset, line_break = decoder.start, decoder.line_break.encode(decoder.encoding)
+    while data := content.read(offset, max(0, min(CHUNK_BYTES, end - offset))):
+        if offset + len(data) < end and (last := data.rfind(line_break)) >= 0:
+            data = data[: last + len(line_break)]
+        offset += len(data)
+        yield decoder.lines_of(data)
+
+
+def parquet_chunks_up_to(file: ListedFile, rows: int) -> Iterator[Chunk]:
+    with closing(parquet_chunks(file.path)) as chunks:
+        while rows > 0 and (found := next(chunks, None)):
+            rows -= found[0].size
+            yield found[0]
+
+
+def last_chunk(content: Content, decoder: TextDecoder, after: int) -> Chunk:
+    """The newest records of a plain file that lie after an offset, as a sample."""
+    first = max(decoder.start, after)
+    start = max(first, content.length() - TAIL_BYTES & ~1)  # Even, for UTF-16.
     try:
         chunk = decoder.decode(content.read(start, TAIL_BYTES + 1))
     except InvalidInput:
         return Chunk()
-    left_out = {*chunk.marks, *chunk.untimed, *([0] if start > decoder.start else [])}
+    left_out = {*chunk.marks, *chunk.untimed, *([0] if start > first else [])}
     items = [item for place, item in enumerate(chunk.items) if place not in left_out]
     return Chunk(items, time_field=chunk.time_field)
 

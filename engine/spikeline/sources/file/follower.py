@@ -1,7 +1,10 @@
 """A running file source: lists its files, commits what the reader finds in them, and reports how it is doing."""
 
+import secrets
 import time
+from collections import Counter
 from contextlib import closing
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import anyio
@@ -16,8 +19,10 @@ from spikeline.sources.file.batches import FileBatch, commit_all
 from spikeline.sources.file.listing import ListedFile, Listing, Pattern
 from spikeline.sources.file.reader import FileReader
 from spikeline.sources.file.watching import watching
+from spikeline.sources.intake.dedup import PendingPush, without_resends
 
 MAX_NAMED_PROBLEMS = 3
+MAX_NAMED_ZONES = 20
 REST_PER_LISTING = 10
 """The pause after a listing is this many times its CPU time, so that a large folder takes little of a core."""
 
@@ -39,9 +44,6 @@ class Follower:
                 self._total_bytes = sum(file.size for file in listing.files)
                 with closing(self._reader.batches(listing.files, history_ns)) as batches:
                     await commit_all(self._feed.store, self._feed.source.id, batches, self._commit)
-                if forgotten := self._reader.positions.forget_oldest(listing.files):
-                    async with self._feed.appending() as append:
-                        await append.delete_state(forgotten)
                 self._report(listing)
                 await anyio.sleep(self._listing_seconds * REST_PER_LISTING)
                 with anyio.move_on_after(self._feed.poll_seconds):
@@ -65,6 +67,10 @@ class Follower:
 
     async def _commit(self, batch: FileBatch) -> int:
         async with self._feed.appending() as append:
+            if self._reader.has_ids:
+                # Under a key of its own the batch is no retry, so a row that changes back is stored.
+                push = PendingPush(batch.events, f"read {secrets.token_hex(16)}")
+                batch = replace(batch, events=(await without_resends(append, [push]))[0])
             await batch.write(append)
         rows = append.last_seq
         if batch.bytes_left > CHUNK_BYTES:
@@ -80,10 +86,16 @@ class Follower:
         )
         trouble = " ".join(described(*problem) for problem in problems[:MAX_NAMED_PROBLEMS])
         warning = listing.refusal and f"Some files that match are not read. {listing.refusal}"
+        zones = [(file, zone) for file in listing.matched if (zone := reader.inferred_zone_of(file))]
+        usual_zone = max(counts := Counter(zone for _, zone in zones), key=counts.__getitem__, default=None)
+        other_zones = [(file.path_text, zone) for file, zone in zones if zone != usual_zone][
+            -MAX_NAMED_ZONES:
+        ]
         detail: dict[str, Any] = {
             "files": len(listing.matched),
             "formats": sorted(reader.formats) or None,
-            "inferred_timezone": reader.inferred_zone and str(reader.inferred_zone),
+            "inferred_timezone": usual_zone,
+            "other_timezones": dict(other_zones) or None,
             "unfinished_bytes": reader.held_bytes or None,
             "warning": (is_harmless and trouble) or warning or (None if listing.files else NO_FILES),
             "progress": None,

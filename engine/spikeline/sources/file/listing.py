@@ -39,6 +39,11 @@ class ListedFile:
         return f"{self.id} {self.size} {self.modified_ns}"
 
     @property
+    def path_text(self) -> str:
+        """Valid Unicode, which a path need not be."""
+        return str(self.path).encode(errors="backslashreplace").decode()
+
+    @property
     def is_rotated(self) -> bool:
         return name_before_rotation(self.name) != self.name
 

@@ -6,22 +6,32 @@ apart each time. A file with all of those bytes continues that position, whateve
     app.log is read up to 900      checksums at 40, 81, 160, 290, 530 and 900
     app.log.1.gz has 1,200 bytes   all six match, so it is read from 900
     app.log now has 2,000 bytes    the first differs, so it is read from 0
+
+Those find a position quickly. Its `digest` covers every byte, and shows an edit that lies between them.
 """
 
 import secrets
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 import msgspec
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
-from spikeline.sources.file.content import WINDOW_BYTES, Content
+from spikeline.sources.file.content import WINDOW_BYTES, Content, chained
 from spikeline.sources.file.listing import MAX_FILES, ListedFile
+from spikeline.store.line_digests import DigestRun
 
 MAX_POSITIONS = 2 * MAX_FILES
 MAX_COPIES = 100
+MAX_FORMER_PATHS = 20
+GONE_SECONDS = 35 * 86_400
+"""How long the line digests of a deleted file are kept. A monthly export may come back."""
+VACATED = ""
+
+_FORGOTTEN = "forgotten "
 
 
 class Position(msgspec.Struct, omit_defaults=True):
@@ -30,15 +40,33 @@ class Position(msgspec.Struct, omit_defaults=True):
     offset: int = 0
     checksums: dict[int, int] = {}
     """By offset, in order."""
+    digest: int | None = None
+    """Of all whole windows before the offset. Positions from before 0.5.0 have none."""
+    lines: int = 0
+    """How many line digests are stored. With an offset, 0 means that they must be made again."""
     copies: dict[int, int] = {}
     """The checksum at the end of each shorter copy that has been met."""
     file_id: str = ""
     """Of the file that it was last read from."""
-    finished: str = ""
-    """That file's version, if it was read to its end."""
+    paths: dict[str, str] = {}
+    """Those whose latest content it is, each with its file's version once that is read to its end, and else its id.
+
+    VACATED stands for a file that has been emptied or renamed.
+    """
+    former_paths: list[str] = []
+    """Those that have had other content since."""
+    base: str = ""
+    """The name of the position whose content this is a new version of."""
+    is_comparing: bool = False
+    """Whether what comes next may still be a line of the base."""
+    has_new_lines: bool = False
+    """Whether it has any that the base has not."""
+    zone: str = ""
+    """In which its times are read, if they have none."""
     parquet_rows: int = 0
     """How many rows of a Parquet file have been read. Its `offset` is its size from the start."""
     read_at: float = 0
+    gone_at: float = 0
 
     def advance(self, data: bytes, start: int, end: int) -> None:
         """Moves to the offset `end`. `data` lies at the offset `start`, a window before the present one."""
@@ -50,7 +78,15 @@ class Position(msgspec.Struct, omit_defaults=True):
             self._note(data, start, start + line_end)
             after = 2 * (start + line_end) - 1
         self._note(data, start, end)
+        undigested = self.offset - self.offset % WINDOW_BYTES
+        self.digest = chained(self.digest or 0, memoryview(data)[undigested - start : end - start])
         self.offset = end
+
+    def take_all_of(self, content: Content) -> None:
+        self.offset = content.length()
+        offsets = sorted({min(WINDOW_BYTES, self.offset), self.offset})
+        self.checksums = {offset: content.checksum(offset) or 0 for offset in offsets}
+        self.digest = content.digest(self.offset)
 
     def is_before(self, data: bytes, start: int) -> bool:
         """Whether `data`, which lies at the offset `start`, begins with the bytes that were read last."""
@@ -64,11 +100,18 @@ class Position(msgspec.Struct, omit_defaults=True):
         self.copies = dict([*self.copies.items(), (length, content.checksum(length) or 0)][-MAX_COPIES:])
 
     def compare(self, content: Content) -> bool | None:
-        """Whether the content has all the bytes that were read. None if it begins with them, but ends too early."""
+        """Whether the content has all the checksums. None if it begins with them, but ends too early."""
         for place, (offset, checksum) in enumerate(self.checksums.items()):
             if (found := content.checksum(offset)) != checksum:
                 return None if found is None and place else False
         return bool(self.checksums)
+
+    def has_digest_of(self, content: Content) -> bool:
+        """It reads all of the content up to the offset."""
+        return self.digest is None or self.digest == content.digest(self.offset)
+
+    def has_left(self, path: str) -> bool:
+        return self.paths.get(path) == VACATED or path in self.former_paths
 
     def _note(self, data: bytes, start: int, offset: int) -> None:
         self.checksums[offset] = xxh3_64_intdigest(
@@ -76,73 +119,144 @@ class Position(msgspec.Struct, omit_defaults=True):
         )
 
 
+@dataclass
+class Changes:
+    """To what the store holds of the positions. Deletions come first."""
+
+    state: dict[str, bytes] = field(default_factory=dict)
+    digests: list[DigestRun] = field(default_factory=list)
+    deleted_state: list[str] = field(default_factory=list)
+    deleted_digests: list[str] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
+    def followed_by(self, later: "Changes") -> "Changes":
+        """`later` may only add."""
+        return replace(self, state=self.state | later.state, digests=self.digests + later.digests)
+
+
 class Positions:
     def __init__(self, blobs: Mapping[str, bytes]) -> None:
         self._by_name: dict[str, Position] = {}
+        self._by_path: dict[str, Position] = {}
         self._by_start: dict[int, dict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
         """Their names, by the offset and the value of their first checksum, which never changes."""
-        for blob in blobs.values():
-            self._add(msgspec.json.decode(blob, type=Position))
+        self._forgotten = {name: blob for name, blob in blobs.items() if name.startswith(_FORGOTTEN)}
+        """A fingerprint of each position that was one too many, in 256 blobs."""
+        self._changes = Changes()
+        for name in blobs.keys() - self._forgotten:
+            self._add(msgspec.json.decode(blobs[name], type=Position))
 
     def __iter__(self) -> Iterator[Position]:
         return iter(self._by_name.values())
 
-    def match(self, content: Content) -> tuple[Position | None, list[Position]]:
-        """The position that the content continues, or else those of which it may be a shorter copy."""
-        longer = []
-        names = (
-            name
+    def named(self, name: str) -> Position | None:
+        return self._by_name.get(name)
+
+    def latest_at(self, file: ListedFile) -> Position | None:
+        return self._by_path.get(file.path_text)
+
+    def beginning_like(self, content: Content) -> list[Position]:
+        """Those of its own path and file come first, and then the furthest."""
+        file, latest = content.file, self.latest_at(content.file)
+        alike = [
+            self._by_name[name]
             for offset, known in self._by_start.items()
             for name in known.get(content.checksum(offset) or 0, ())
-        )
-        alike = map(self._by_name.__getitem__, sorted(names))
-        # The file's own position is tried first, then the furthest.
-        for position in sorted(alike, key=lambda other: (other.file_id != content.file.id, -other.offset)):
-            if verdict := position.compare(content):
-                return position, []
-            if verdict is None:
-                longer.append(position)
-        return None, longer
+        ]
+        alike.sort(key=lambda each: (each.file_id != file.id, each is not latest, -each.offset, each.name))
+        return alike
 
-    def save(self, position: Position, file: ListedFile | None = None) -> dict[str, bytes]:
-        """The state blob to commit."""
-        position.read_at = time.time()
-        if file:
-            position.file_id = file.id
+    def was_forgotten(self, content: Content) -> bool:
+        if not self._forgotten:
+            return False
+        length = content.length()
+        name, fingerprint = _fingerprint(length, content.digest(length), content.checksum(length))
+        return fingerprint in self._forgotten.get(name, b"")
+
+    def take_changes(self) -> Changes:
+        """What there is to commit."""
+        changes, self._changes = self._changes, Changes()
+        return changes
+
+    def save(self, position: Position) -> None:
         self._add(position)
-        return {position.name: msgspec.json.encode(position)}
+        self._changes.state[position.name] = msgspec.json.encode(position)
 
-    def forget_oldest(self, files: list[ListedFile]) -> list[str]:
-        """Keeps the number bounded. Returns the state blobs to delete."""
-        if (surplus := len(self._by_name) - MAX_POSITIONS) <= 0:
-            return []
-        present = {file.id for file in files}
-        oldest = sorted(self, key=lambda position: (position.file_id in present, position.read_at))[:surplus]
-        for position in oldest:
+    def save_at(self, position: Position, file: ListedFile, *, is_finished: bool) -> None:
+        """Also makes it the latest content of the file's path."""
+        path = file.path_text
+        if (earlier := self._by_path.get(path)) and earlier is not position:
+            del earlier.paths[path]
+            earlier.former_paths = [*earlier.former_paths, path][-MAX_FORMER_PATHS:]
+            self.save(earlier)
+        for other, version in position.paths.items():
+            if f"{version} ".startswith(f"{file.id} "):  # The file has been renamed.
+                position.paths[other] = VACATED
+        position.paths[path] = file.version if is_finished else file.id
+        position.former_paths = [other for other in position.former_paths if other != path]
+        position.file_id, position.read_at, position.gone_at = file.id, time.time(), 0
+        self.save(position)
+
+    def vacate(self, file: ListedFile) -> None:
+        """Whatever is written to an emptied file does not continue what it held."""
+        if (position := self.latest_at(file)) and not position.has_left(file.path_text):
+            position.paths[file.path_text] = VACATED
+            self.save(position)
+
+    def add_digests(self, position: Position, first_line: int, digests: bytes) -> None:
+        if digests:
+            self._changes.digests.append(DigestRun(position.name, first_line, digests))
+
+    def delete_digests(self, position: Position) -> None:
+        position.lines = 0
+        self._changes.deleted_digests.append(position.name)
+
+    def tidy(self, files: list[ListedFile] | None) -> None:
+        """Keeps the state bounded. `files` are all that there are, if that is known."""
+        present = set(self._by_path) if files is None else {file.path_text for file in files}
+        bases = {position.base for position in self if position.paths and position.lines}
+        now = time.time()
+        for position in self:
+            if not position.lines or position.name in bases:
+                continue
+            if not position.paths or 0 < position.gone_at < now - GONE_SECONDS:
+                self.delete_digests(position)
+                self.save(position)
+            elif present.isdisjoint(position.paths) != bool(position.gone_at):
+                position.gone_at = 0 if position.gone_at else now
+                self.save(position)
+        if files is not None and len(self._by_name) > MAX_POSITIONS:
+            self._forget([each for each in self if present.isdisjoint(each.paths) and each.name not in bases])
+
+    def _forget(self, gone: list[Position]) -> None:
+        """Of the oldest, only enough is kept to know the file if it comes back unchanged."""
+        gone.sort(key=lambda position: position.read_at)
+        for position in gone[: len(self._by_name) - MAX_POSITIONS]:
             del self._by_name[position.name]
-        self._by_start.clear()
-        for position in list(self):
-            self._add(position)
-        return [position.name for position in oldest]
+            for path in position.paths:
+                del self._by_path[path]
+            offset, checksum = next(iter(position.checksums.items()))
+            self._by_start[offset][checksum].remove(position.name)
+            if not self._by_start[offset][checksum]:
+                del self._by_start[offset][checksum]
+            name, fingerprint = _fingerprint(
+                position.offset, position.digest, position.checksums[position.offset]
+            )
+            self._forgotten[name] = self._changes.state[name] = self._forgotten.get(name, b"") + fingerprint
+            self._changes.state.pop(position.name, None)
+            self._changes.deleted_state.append(position.name)
+            self.delete_digests(position)
 
     def _add(self, position: Position) -> None:
         self._by_name[position.name] = position
+        self._by_path |= dict.fromkeys(position.paths, position)
         for offset, checksum in islice(position.checksums.items(), 1):
             self._by_start[offset][checksum].add(position.name)
 
 
-def is_copy(content: Content, position: Position, files: list[ListedFile]) -> bool:
-    """Whether content that ends before the position is a copy that was made earlier, and not a similar start."""
-    length = content.length()
-    checksum = content.checksum(length)
-    if position.copies.get(length) == checksum:
-        return True
-    if position.file_id == content.file.id:  # It was truncated, and written again.
-        return False
-    for file in files:
-        if file.id == position.file_id:
-            with Content(file) as original:
-                if position.compare(original):
-                    return original.checksum(length) == checksum
-    # logrotate's copytruncate leaves such a copy, if lines were read between the copying and the truncation.
-    return content.file.is_rotated
+def _fingerprint(length: int, digest: int | None, last_checksum: int | None) -> tuple[str, bytes]:
+    """With the name of the state blob in which it belongs."""
+    fingerprint = xxh3_64_digest(f"{length} {digest} {last_checksum}".encode())
+    return f"{_FORGOTTEN}{fingerprint[0]}", fingerprint

@@ -4,18 +4,15 @@ Each batch carries the position that goes with its events. The reader runs ahead
 commit it must be made again from what the store holds.
 """
 
-import time
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
-from datetime import UTC, tzinfo
 from functools import partial
 
 from spikeline.core.errors import InvalidInput
 from spikeline.core.times import now
 from spikeline.sources.bulk.loader import BulkLoader
 from spikeline.sources.chunk_shaping import ChunkShaper
-from spikeline.sources.decode.chunk import ENDED, FRAGMENT_WAIT, LINE_WAIT, Chunk
+from spikeline.sources.decode.chunk import LINE_WAIT, Chunk
 from spikeline.sources.decode.dates import has_numeric_dates
 from spikeline.sources.decode.parquet import parquet_chunks
 from spikeline.sources.decode.text import TextDecoder
@@ -27,43 +24,24 @@ from spikeline.sources.file.decoding import (
     date_order,
     decode,
     decoder_for,
-    last_chunk,
+    lines_up_to,
     modified_at,
+    parquet_chunks_up_to,
     pieces,
 )
+from spikeline.sources.file.held import ROTATION_SECONDS, Held
 from spikeline.sources.file.listing import ListedFile, Pattern, name_before_rotation
-from spikeline.sources.file.positions import Position, Positions, is_copy
+from spikeline.sources.file.matching import is_copy, match
+from spikeline.sources.file.positions import Position, Positions
+from spikeline.sources.file.rewrites import NotYet, ReadDigests, Rewrites
+from spikeline.sources.file.states import FileState
+from spikeline.sources.file.versions import digests_of
+from spikeline.sources.file.zones import FileZones
 from spikeline.store.columnar.cache import Cache
+from spikeline.store.columnar.draft import Draft
 from spikeline.store.log import NewEvent
 
-ROTATION_SECONDS = 1
-"""How long the unread end of a file that has gone is given to turn up in a rotated one."""
-ZONE_SECONDS = 60
-
-
-@dataclass
-class _Held:
-    """The end of a file, which waits for the rest of its line or its stack trace."""
-
-    position: Position
-    piece: Piece
-    decoder: TextDecoder
-    file: ListedFile
-    seen_at: float = field(default_factory=time.monotonic)
-
-
-@dataclass
-class _FileState:
-    version: str
-    changed_at: float
-    quiet: float = 0
-    """For how many seconds it had not changed when it was last listed."""
-    is_done: bool = False
-    """Whether nothing is left to do until it changes."""
-    nuls: int = 0
-    decoder: TextDecoder | None = None
-    decoded_head: bytes = b""
-    problem: Exception | None = None
+ALL_ROWS = 10**15
 
 
 class FileReader:
@@ -73,6 +51,7 @@ class FileReader:
         shaper: ChunkShaper,
         state: Mapping[str, bytes],
         *,
+        read_digests: ReadDigests = lambda _position, _lines: b"",
         cache: Cache | None = None,
         may_begin_block: Callable[[], bool] = lambda: True,
         has_ended: bool = False,
@@ -84,29 +63,44 @@ class FileReader:
         self._cache, self._has_ended = cache, has_ended
         self._may_begin_block = may_begin_block
         self.positions = Positions(state)
+        self.has_ids = shaper.has_ids
         self.formats: set[str] = set()
-        self.inferred_zone: tzinfo | None = None
         self._options, self._shaper = options, shaper
         self._is_glob = bool(Pattern(options.path).wildcards)
-        self._states: dict[str, _FileState] = {}
-        self._held: dict[str, _Held] = {}
-        self._next_zone_check = 0.0
+        self._rewrites = Rewrites(self.positions, shaper, read_digests)
+        self._zones = FileZones(options, shaper, [])
+        self._states: dict[str, FileState] = {}
+        self._held: dict[str, Held] = {}
 
     @property
     def held_bytes(self) -> int:
-        return sum(held.piece.start + len(held.piece.data) - held.piece.end for held in self._held.values())
+        return sum(held.size for held in self._held.values())
 
     def problem_of(self, file: ListedFile) -> Exception | None:
         return self._states[file.id].problem
+
+    def inferred_zone_of(self, file: ListedFile) -> str | None:
+        position = None if self._options.zone else self.positions.latest_at(file)
+        return (position.zone or None) if position else None
 
     def batches(self, files: list[ListedFile], history_ns: int) -> Generator[FileBatch]:
         """One pass over the files. A rotated one that was last written by `history_ns` is not begun."""
         return with_whole_drafts(self._batches(files, history_ns))
 
+    def sample(self, chunk: Chunk, file: ListedFile, files: list[ListedFile]) -> list[NewEvent]:
+        """The events of a chunk of the file, as a first read would give them."""
+        self._begin_pass(files)
+        position = Position()
+        with suppress(OSError, InvalidInput), Content(file) as content:
+            decoder = decoder_for(content, self._options)
+            self._zones.infer(content, decoder, position, self._states[file.id].zone_finder)
+        return self._events(chunk, position, file)
+
     def _batches(self, files: list[ListedFile], history_ns: int) -> Iterator[FileBatch]:
-        self._note_changes(files)
+        self._begin_pass(files)
+        if changes := self.positions.take_changes():
+            yield FileBatch([], changes)
         changed = [file for file in files if not self._states[file.id].is_done]
-        self.infer_zone(changed)
         bytes_after = sum(file.size for file in changed)
         for file in changed:
             state, bytes_after = self._states[file.id], bytes_after - file.size
@@ -117,85 +111,75 @@ class FileReader:
                     for batch in self._read(content, state, files, may_begin):
                         batch.bytes_left += bytes_after
                         yield batch
-            except FileNotFoundError:
-                pass  # It was rotated meanwhile, and the next pass finds it.
+            except (FileNotFoundError, NotYet):
+                pass  # One that was rotated meanwhile is found by the next pass too.
             except InvalidInput as error:
                 # One that is still being written may only be incomplete.
                 if state.quiet > ROTATION_SECONDS:
                     state.problem, state.is_done = error if may_begin else None, True
             except OSError as error:
                 state.problem = error if may_begin else None
-        yield from self._release_orphans(files)
+        for held in [held for held in self._held.values() if held.is_orphan(self._states)]:
+            with suppress(NotYet):
+                yield self._release(held)
+        if changes := self.positions.take_changes():
+            yield FileBatch([], changes)
+        self.positions.tidy(None if self._has_ended else files)
+        if changes := self.positions.take_changes():
+            yield FileBatch([], changes)
 
-    def infer_zone(self, files: list[ListedFile]) -> None:
-        """The newest line was written when its file was, which shows the zone of times that have none."""
-        if self._options.zone or not files or time.monotonic() < self._next_zone_check:
-            return
-        with suppress(OSError, InvalidInput), Content(files[-1]) as content:
-            if not (content.is_compressed or content.is_parquet):
-                chunk, written = (
-                    last_chunk(content, decoder_for(content, self._options)),
-                    modified_at(files[-1]),
-                )
-                shaper = self._shaper.shaper_for(chunk, written)
-                if shaper.newest_without_zone(chunk.items):
-                    self.inferred_zone = shaper.zone_of(chunk.items, written)
-                if chunk.items:
-                    self._next_zone_check = time.monotonic() + (ZONE_SECONDS if self.inferred_zone else 1)
-
-    def events(self, chunk: Chunk, file: ListedFile) -> list[NewEvent]:
-        return self._shaper.events(chunk, now(), self._zone, self._type_of(file, chunk.time_field))
-
-    @property
-    def _zone(self) -> tzinfo:
-        return self._options.zone or self.inferred_zone or UTC
-
-    def _type_of(self, file: ListedFile, time_field: str | None) -> str | None:
-        """Under a glob, the type tells which log a line is from. A table's files are parts of one whole."""
-        is_named = self._is_glob and not time_field
-        return name_before_rotation(file.name).encode(errors="replace").decode() if is_named else None
-
-    def _bulk_loader(self, content: Content, decoder: TextDecoder) -> BulkLoader | None:
-        if not self._cache:
-            return None
-        type = self._type_of(content.file, decoder.decode(b"").time_field)
-        decode_lines = partial(decode, content, decoder, quiet=0)
-        return BulkLoader(
-            decoder, decode_lines, self._shaper, self._zone, type, self._cache, self._may_begin_block
-        )
-
-    def _note_changes(self, files: list[ListedFile]) -> None:
+    def _begin_pass(self, files: list[ListedFile]) -> None:
+        self._rewrites.begin_pass()
+        self._zones = FileZones(self._options, self._shaper, files)
         earlier, self._states = self._states, {}
-        finished = {position.finished for position in self.positions}
+        finished = {version: position for position in self.positions for version in position.paths.values()}
         for file in files:
-            age = ENDED if self._has_ended else max(0, time.time() - file.modified_ns / 1e9)
-            state = earlier.get(file.id) or _FileState(file.version, time.monotonic() - age)
-            if state.version != file.version:
-                state.version, state.changed_at, state.is_done = file.version, time.monotonic(), False
-            state.quiet = time.monotonic() - state.changed_at
-            state.is_done |= file.version in finished
+            state = earlier.get(file.id) or FileState.of(file, has_ended=self._has_ended)
+            state.note(file)
             self._states[file.id] = state
+            if not state.is_done and (position := finished.get(file.version)):
+                state.is_done = True
+                if position.paths.get(file.path_text) != file.version:
+                    self.positions.save_at(position, file, is_finished=True)
 
     def _read(
-        self, content: Content, state: _FileState, files: list[ListedFile], may_begin: bool
+        self, content: Content, state: FileState, files: list[ListedFile], may_begin: bool
     ) -> Iterator[FileBatch]:
-        position, longer = self.positions.match(content)
-        if content.is_cut_short and not position and (longer or state.quiet < ROTATION_SECONDS):
+        is_due = state.is_due_for_verifying
+        found = match(content, self.positions, trusts_own=not is_due)
+        position = found.continued
+        if position and is_due:
+            state.note_verified()
+        if content.is_cut_short and not position and (found.longer or state.quiet < ROTATION_SECONDS):
             raise InvalidInput("Its compressed data ends too early.")
-        if longer:
-            if state.quiet < LINE_WAIT:  # It may be a copy that is still being made.
-                return
-            if original := next((other for other in longer if is_copy(content, other, files)), None):
-                original.note_copy(content)
-                state.is_done = True
-                yield FileBatch([], self.positions.save(original))
-                return
-        if not content.head or not (position or may_begin):
+        if found.longer and state.quiet < LINE_WAIT:  # It may be a copy that is still being made.
+            return
+        if original := next((other for other in found.longer if is_copy(content, other, files)), None):
+            original.note_copy(content)
+            self.positions.save(original)
+        if not content.head:
+            self.positions.vacate(content.file)
+        if original or not content.head or not (position or found.edited or may_begin):
             state.is_done = True
-        elif content.is_parquet:
-            yield from self._read_parquet(content, state, position or Position())
+            return
+        decoder = None if content.is_parquet else self._decoder(content, state)
+        if not position:
+            position = self._rewrites.choose_start(content, decoder, state, found, self._beginning(content))
+            latest = self.positions.latest_at(content.file)
+            held = self._held.get(latest.name) if latest and position.is_comparing else None
+            if held and held.file.path == content.file.path:
+                yield self._release(held)  # The earlier version must have all of its lines first.
+                return
+            state.is_verified = True
+            if not latest and self.positions.was_forgotten(content):
+                position.take_all_of(content)
+                position.parquet_rows = 0 if decoder else ALL_ROWS
+        if position.offset and not position.lines:
+            yield from self._make_digests(content, decoder, position)
+        if decoder:
+            yield from self._read_text(content, decoder, state, position)
         else:
-            yield from self._read_text(content, state, position or self._beginning(content))
+            yield from self._read_parquet(content, state, position)
 
     def _beginning(self, content: Content) -> Position:
         for held in self._held.values():
@@ -203,45 +187,134 @@ class FileReader:
                 return held.position
         return Position()
 
-    def _read_text(self, content: Content, state: _FileState, position: Position) -> Iterator[FileBatch]:
-        file, decoder = content.file, self._decoder(content, state)
-        bulk = self._bulk_loader(content, decoder)
+    def _read_text(
+        self, content: Content, decoder: TextDecoder, state: FileState, position: Position
+    ) -> Iterator[FileBatch]:
+        file = content.file
+        self._zones.infer(content, decoder, position, state.zone_finder)
+        self._rewrites.end_after_pause(position, state.pause, is_table=decoder.is_table)
+        state.pause = 0
+        bulk = None if position.is_comparing else self._bulk_loader(content, decoder, position)
         for piece in pieces(content, decoder, position.offset, state.quiet, bulk):
             if not position.is_before(piece.data, piece.start):
                 return  # It was truncated meanwhile.
             left = content.bytes_left(piece.end)
-            self._held[position.name] = _Held(position, piece, decoder, file)
+            self._held[position.name] = Held(position, piece, decoder, file)
             if piece.end > position.offset:
-                events, draft = (
-                    self.events(piece.chunk, file),
-                    bulk.keep() if bulk and piece.is_bulk else None,
-                )
-                position.advance(piece.data, piece.start, piece.end)
-                position.finished = "" if left or content.is_compressed else file.version
-                yield FileBatch(events, self.positions.save(position, file), left, draft)
+                events = self._take(piece, decoder, position, file)
+                is_finished = state.is_verified and not (left or content.is_compressed)
+                self.positions.save_at(position, file, is_finished=is_finished)
+                state.was_emptied, state.in_doubt_since = False, None
+                yield self._batch(events, left, bulk.keep() if bulk and piece.is_bulk else None)
         if content.is_cut_short:
             raise InvalidInput("Its compressed data ends too early.")
-        if not content.read(max(position.offset, decoder.start), 1):
-            self._held.pop(position.name, None)
-            state.is_done = True
-            if position.offset and position.finished != file.version:
-                position.finished = file.version
-                yield FileBatch([], self.positions.save(position, file))
+        if self._rewrites.end_if_complete(position, is_table=decoder.is_table):
+            self.positions.save(position)
+        if content.read(max(position.offset, decoder.start), 1):
+            return
+        self._held.pop(position.name, None)
+        state.is_done = state.is_verified
+        if not position.offset:
+            self.positions.vacate(file)  # It has only a header.
+        elif state.is_done and position.paths.get(file.path_text) != file.version:
+            self.positions.save_at(position, file, is_finished=True)
 
-    def _read_parquet(self, content: Content, state: _FileState, position: Position) -> Iterator[FileBatch]:
+    def _read_parquet(self, content: Content, state: FileState, position: Position) -> Iterator[FileBatch]:
         file = content.file
         self.formats.add("parquet")
-        position.offset = content.length()
-        offsets = sorted({min(WINDOW_BYTES, position.offset), position.offset})
-        position.checksums = {offset: content.checksum(offset) or 0 for offset in offsets}
+        if not position.offset:
+            position.take_all_of(content)
         for chunk, share in parquet_chunks(file.path, position.parquet_rows):
-            events = self.events(chunk, file)
+            events = self._new_events(self._events(chunk, position, file), position)
             position.parquet_rows += chunk.size
-            position.finished = file.version if share == 1 else ""
-            yield FileBatch(events, self.positions.save(position, file), round(file.size * (1 - share)))
-        state.is_done = True
+            self.positions.save_at(position, file, is_finished=share == 1)
+            yield self._batch(events, round(file.size * (1 - share)))
+        position.is_comparing, state.is_done = False, True
+        self.positions.save_at(position, file, is_finished=True)
 
-    def _decoder(self, content: Content, state: _FileState) -> TextDecoder:
+    def _take(
+        self, piece: Piece, decoder: TextDecoder, position: Position, file: ListedFile
+    ) -> list[NewEvent]:
+        """Moves the position past the piece, and returns the events of its new records."""
+        chunk, events_of = piece.chunk, partial(self._events, position=position, file=file)
+        if decoder.is_document:
+            events = self._new_events(events_of(chunk), position)
+        else:
+            first = max(position.offset, decoder.start) - piece.start
+            digests = digests_of(decoder.lines_of(piece.data[first : piece.end - piece.start]))
+            new = self._rewrites.new_records(position, digests, chunk.spans, is_table=decoder.is_table)
+            if new and chunk.untimed and not chunk.is_otlp:  # Such a line takes its time from its neighbour.
+                events = list(map(events_of(chunk).__getitem__, new))
+            else:
+                events = events_of(chunk if new is None else chunk.only(new))
+        position.advance(piece.data, piece.start, piece.end)
+        return events
+
+    def _new_events(self, events: list[NewEvent], position: Position) -> list[NewEvent]:
+        """Of Parquet or a JSON document. Those have no lines, so each payload stands for one."""
+        digests = digests_of(event.payload.encode() for event in events)
+        spans = [(place, place) for place in range(len(events))] if position.is_comparing else []
+        new = self._rewrites.new_records(position, digests, spans, is_table=True)
+        return events if new is None else [events[place] for place in new]
+
+    def _make_digests(
+        self, content: Content, decoder: TextDecoder | None, position: Position
+    ) -> Iterator[FileBatch]:
+        """For what was read before 0.5.0, or has been away for long."""
+        self.positions.delete_digests(position)
+        position.is_comparing, lines = False, 0
+        for run in self._lines_read(content, decoder, position):
+            lines = self._rewrites.add(position, lines, digests_of(run))
+            yield self._batch([], 0)
+        position.lines, position.digest = lines, content.digest(position.offset)
+        self.positions.save_at(position, content.file, is_finished=False)
+
+    def _lines_read(
+        self, content: Content, decoder: TextDecoder | None, position: Position
+    ) -> Iterator[list[bytes]]:
+        if decoder and not decoder.is_document:
+            yield from lines_up_to(content, decoder, position.offset)
+            return
+        if decoder:
+            chunks = iter([decoder.decode(content.read(0, position.offset)[decoder.start :])])
+        else:
+            chunks = parquet_chunks_up_to(content.file, position.parquet_rows)
+        for chunk in chunks:
+            yield [event.payload.encode() for event in self._events(chunk, position, content.file)]
+
+    def _release(self, held: Held) -> FileBatch:
+        """Stores what was held back of a file that has been replaced or deleted, such as a crash's stack trace."""
+        events, position = [], held.position
+        with suppress(InvalidInput):
+            if (piece := held.as_complete()).chunk.size:
+                events = self._take(piece, held.decoder, position, held.file)
+                self.positions.save(position)
+        del self._held[position.name]
+        return self._batch(events, 0)
+
+    def _batch(self, events: list[NewEvent], bytes_left: int, draft: Draft | None = None) -> FileBatch:
+        return FileBatch(events, self.positions.take_changes(), bytes_left, draft)
+
+    def _events(self, chunk: Chunk, position: Position, file: ListedFile) -> list[NewEvent]:
+        zone = self._zones.of(position, file)
+        return self._shaper.events(chunk, now(), zone, self._type_of(file, chunk.time_field))
+
+    def _type_of(self, file: ListedFile, time_field: str | None) -> str | None:
+        """Under a glob, the type tells which log a line is from. A table's files are parts of one whole."""
+        is_named = self._is_glob and not time_field
+        return name_before_rotation(file.name).encode(errors="replace").decode() if is_named else None
+
+    def _bulk_loader(self, content: Content, decoder: TextDecoder, position: Position) -> BulkLoader | None:
+        if not self._cache:
+            return None
+        type = self._type_of(content.file, decoder.decode(b"").time_field)
+        decode_lines, zone = (
+            partial(decode, content, decoder, quiet=0),
+            self._zones.of(position, content.file),
+        )
+        return BulkLoader(decoder, decode_lines, self._shaper, zone, type, self._cache, self._may_begin_block)
+
+    def _decoder(self, content: Content, state: FileState) -> TextDecoder:
         """The format is worked out again as a new file grows, since its first line alone may mislead."""
         known = state.decoded_head
         is_settled = len(known) > WINDOW_BYTES and len(content.head) < 2 * len(known)
@@ -252,29 +325,3 @@ class FileReader:
                 state.decoder.dates.order = date_order(content)
         state.decoder.dates.written = modified_at(content.file).date()
         return state.decoder
-
-    def _release_orphans(self, files: list[ListedFile]) -> Iterator[FileBatch]:
-        """Stores what was held back of a file that has been truncated or deleted, such as a crash's stack trace."""
-        for name, held in list(self._held.items()):
-            is_failing = (state := self._states.get(held.file.id)) and state.problem
-            if (
-                is_failing
-                or time.monotonic() - held.seen_at < ROTATION_SECONDS
-                or self._is_on_disk(held, files)
-            ):
-                continue
-            del self._held[name]
-            position, data, start = held.position, held.piece.data, held.piece.start
-            if rest := data[max(position.offset, held.decoder.start) - start :]:
-                with suppress(InvalidInput):
-                    events = self.events(held.decoder.decode(rest), held.file)
-                    position.advance(data, start, start + len(data))
-                    yield FileBatch(events, self.positions.save(position))
-
-    def _is_on_disk(self, held: _Held, files: list[ListedFile]) -> bool:
-        for file in files:
-            if file.id == held.file.id or self._states[file.id].quiet < FRAGMENT_WAIT:
-                with suppress(OSError, InvalidInput), Content(file) as content:
-                    if content.read(held.piece.start, len(held.piece.data)) == held.piece.data:
-                        return True
-        return False

@@ -1,0 +1,55 @@
+"""Finds the position that a file's content continues, or what else is known of it."""
+
+from dataclasses import dataclass, field
+
+from spikeline.sources.file.content import Content
+from spikeline.sources.file.listing import ListedFile
+from spikeline.sources.file.positions import Position, Positions
+
+
+@dataclass
+class Match:
+    continued: Position | None = None
+    edited: Position | None = None
+    """The content has all of its checksums, but differs between them."""
+    returned: Position | None = None
+    """The content has all of its bytes, but its path has been emptied or has had other content since."""
+    longer: list[Position] = field(default_factory=list)
+    """Of other paths. The content may be a shorter copy of one."""
+
+
+def match(content: Content, positions: Positions, *, trusts_own: bool) -> Match:
+    """With `trusts_own`, the checksums are enough for the position that was last read from this very file."""
+    found, path = Match(), content.file.path_text
+    latest = positions.latest_at(content.file)
+    for position in positions.beginning_like(content):
+        verdict = position.compare(content)
+        is_own = position is latest and position.file_id == content.file.id
+        if verdict is None and position is not latest and not position.has_left(path):
+            found.longer.append(position)
+        elif not verdict:
+            continue
+        elif position.has_left(path):
+            found.returned = found.returned or (position if position.has_digest_of(content) else None)
+        elif (trusts_own and is_own) or position.has_digest_of(content):
+            return Match(continued=position)
+        elif position is latest or not found.edited:
+            found.edited = position
+    return found
+
+
+def is_copy(content: Content, position: Position, files: list[ListedFile]) -> bool:
+    """Whether content that ends before the position is a copy that was made earlier, and not a similar start."""
+    length = content.length()
+    checksum = content.checksum(length)
+    if position.copies.get(length) == checksum:
+        return True
+    if position.file_id == content.file.id:  # It was truncated, and written again.
+        return False
+    for file in files:
+        if file.id == position.file_id:
+            with Content(file) as original:
+                if position.compare(original):
+                    return original.checksum(length) == checksum
+    # logrotate's copytruncate leaves such a copy, if lines were read between the copying and the truncation.
+    return content.file.is_rotated

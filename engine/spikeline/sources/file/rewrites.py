@@ -1,0 +1,163 @@
+"""Keeps a digest of each line that is read, and leaves out the old records of a file that was written again."""
+
+from array import array
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from spikeline.core.times import now
+from spikeline.sources.chunk_shaping import ChunkShaper
+from spikeline.sources.decode.chunk import FRAGMENT_WAIT, LINE_WAIT, TRACE_WAIT, Chunk
+from spikeline.sources.decode.text import TextDecoder
+from spikeline.sources.file.content import Content
+from spikeline.sources.file.decoding import pieces
+from spikeline.sources.file.listing import name_before_rotation
+from spikeline.sources.file.matching import Match
+from spikeline.sources.file.positions import Position, Positions
+from spikeline.sources.file.states import FileState, clock
+from spikeline.sources.file.versions import Comparison, Digests, Overlap, Spans, digests_of
+
+PAGE_LINES = 1 << 17
+TIMED_RECORDS = 100
+"""How many shared records are asked for their times."""
+
+ReadDigests = Callable[[str, range], bytes]
+"""Gives the stored runs of a position that begin among the lines."""
+
+
+class NotYet(Exception):
+    """The file is left for the next pass."""
+
+
+class Rewrites:
+    def __init__(self, positions: Positions, shaper: ChunkShaper, read_digests: ReadDigests) -> None:
+        self._positions, self._shaper, self._read_digests = positions, shaper, read_digests
+        self._uncommitted: set[str] = set()
+        """The positions that have got digests in this pass."""
+        self._comparison: tuple[str, Comparison] | None = None
+        """Only one is kept, with its position's name. Any other is made again from the store."""
+        self._matched_at: dict[str, float] = {}
+        """When each position that is being compared first reached its file's end after its last old record."""
+
+    def begin_pass(self) -> None:
+        self._uncommitted.clear()
+        self._matched_at = {name: at for name, at in self._matched_at.items() if self._positions.named(name)}
+
+    def choose_start(
+        self, content: Content, decoder: TextDecoder | None, state: FileState, found: Match, fresh: Position
+    ) -> Position:
+        """For content that continues nothing: the position to which it has returned, or else `fresh`.
+
+        That gets a base if the content is a new version of its path's last. Parquet has no decoder.
+        """
+        earlier = found.edited or self._positions.latest_at(content.file)
+        fresh.base, fresh.is_comparing = "", False
+        if not earlier:
+            return fresh
+        fresh.zone = earlier.zone
+        is_table = not decoder or decoder.is_table
+        # An export that broke off, or had only some of the rows, must not make the others look new.
+        if is_table and not earlier.has_new_lines and (base := self._positions.named(earlier.base)):
+            earlier = base if base.lines else earlier
+        is_version = is_table or bool(found.edited)
+        if decoder and not decoder.is_document and (found.returned or not is_version):
+            piece = next(pieces(content, decoder, 0, FRAGMENT_WAIT))
+            chunk, lines = piece.chunk, decoder.lines_of(piece.data[decoder.start : piece.end])
+            overlap = Overlap(digests_of(lines), chunk.spans, self._stored(earlier))
+            is_version = is_version or self._is_edit(chunk, overlap, state, earlier)
+            # With ids, a row that is back to an older version is a change.
+            may_be_copy = not self._shaper.has_ids and not (is_version and overlap.records)
+            if found.returned and may_be_copy and (len(lines) > 1 if is_table else self._has_times(chunk)):
+                return found.returned
+            if overlap.records and not is_version:
+                _wait_for_writer(state)
+        if is_version and earlier.lines:
+            fresh.base, fresh.is_comparing = earlier.name, True
+        return fresh
+
+    def new_records(
+        self, position: Position, digests: "array[int]", spans: Spans, *, is_table: bool
+    ) -> list[int] | None:
+        """Takes the position's next lines. Returns the places of their new records, or None if all are new."""
+        new = None
+        if position.is_comparing:
+            new = self._comparison_for(position, is_table).new_records(digests, spans)
+            if len(new) < len(spans):
+                self._matched_at.pop(position.name, None)
+        position.has_new_lines |= bool(position.base and new != [] and digests)
+        position.lines = self.add(position, position.lines, digests)
+        return new
+
+    def add(self, position: Position, first_line: int, digests: "array[int]") -> int:
+        """Returns the number of the next line."""
+        self._positions.add_digests(position, first_line, digests.tobytes())
+        self._uncommitted.add(position.name)
+        return first_line + len(digests)
+
+    def end_after_pause(self, position: Position, pause: float, *, is_table: bool) -> None:
+        """What is written after a pause is appended, and no longer a part of the new version."""
+        if position.offset and pause >= _patience(is_table):
+            self._end(position)
+
+    def end_if_complete(self, position: Position, *, is_table: bool) -> bool:
+        """Call it at the file's end. It ends when a log has reached its old end, or no old record has come lately."""
+        if not (position.is_comparing and position.offset):
+            return False
+        name, comparison = self._comparison or ("", None)
+        has_reached_end = name == position.name and comparison and not (comparison.lines_left or is_table)
+        waited = clock() - self._matched_at.setdefault(position.name, clock())
+        if has_reached_end or waited >= _patience(is_table):
+            self._end(position)
+        return not position.is_comparing
+
+    def _end(self, position: Position) -> None:
+        position.is_comparing = False
+        self._matched_at.pop(position.name, None)
+        if self._comparison and self._comparison[0] == position.name:
+            self._comparison = None
+
+    def _is_edit(self, chunk: Chunk, overlap: Overlap, state: FileState, earlier: Position) -> bool:
+        if self._has_times(chunk.only(overlap.records)):
+            return True
+        is_rotated = any(
+            version and path != state.file.path_text and name_before_rotation(path) == state.file.path_text
+            for path, version in earlier.paths.items()
+        )
+        return not (is_rotated or state.was_emptied) and overlap.looks_like_an_edit()
+
+    def _has_times(self, chunk: Chunk) -> bool:
+        """Whether the records have two times of their own. A log that begins anew can repeat only its last."""
+        untimed = set(chunk.untimed)
+        timed = [place for place in range(len(chunk.items)) if place not in untimed]
+        sample = chunk.only(sorted({*timed[:: len(timed) // TIMED_RECORDS + 1], *timed[-1:]}))
+        arrival = now()
+        events = self._shaper.events(replace(sample, untimed=[]), arrival, arrival.tzinfo)
+        return len({event.time for event in events} - {arrival}) > 1
+
+    def _comparison_for(self, position: Position, is_table: bool) -> Comparison:
+        name, comparison = self._comparison or ("", None)
+        if not comparison or (name, comparison.lines) != (position.name, position.lines):
+            base, self._comparison = self._positions.named(position.base), None
+            comparison = Comparison(self._stored(base) if base else [], is_table=is_table)
+            for digests in self._stored(position):
+                comparison.new_records(digests, [])
+            self._comparison = (position.name, comparison)
+        return comparison
+
+    def _stored(self, position: Position) -> Iterator[Digests]:
+        if position.name in self._uncommitted:
+            raise NotYet
+        for start in range(0, position.lines, PAGE_LINES):
+            yield array("Q", self._read_digests(position.name, range(start, start + PAGE_LINES)))
+
+
+def _patience(is_table: bool) -> float:
+    """An export may wait for its query."""
+    return FRAGMENT_WAIT if is_table else TRACE_WAIT
+
+
+def _wait_for_writer(state: FileState) -> None:
+    """An edit that is still being saved looks like a log that begins as the last one did."""
+    if state.in_doubt_since is None:
+        state.in_doubt_since = clock()
+    if state.quiet < LINE_WAIT and clock() - state.in_doubt_since < TRACE_WAIT:
+        raise NotYet

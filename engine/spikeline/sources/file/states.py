@@ -1,0 +1,64 @@
+"""What a reader knows of each listed file while it runs. None of it is stored."""
+
+import time
+from dataclasses import dataclass, field
+
+from spikeline.normalize.zones import ZoneFinder
+from spikeline.sources.decode.chunk import ENDED, LINE_WAIT
+from spikeline.sources.decode.text import TextDecoder
+from spikeline.sources.file.listing import ListedFile
+
+VERIFIED_BYTES_PER_SECOND = 8 << 20
+"""A file that keeps growing is read through for edits only so often that this is the average."""
+
+
+def clock() -> float:
+    return time.monotonic()
+
+
+@dataclass
+class FileState:
+    file: ListedFile
+    changed_at: float
+    quiet: float = 0
+    """For how many seconds it had not changed when it was last listed."""
+    pause: float = 0
+    """For how many seconds it had been seen quiet before it last changed."""
+    was_emptied: bool = False
+    """Whether it has stayed empty for longer than an editor takes to save it, and has not been read since."""
+    is_done: bool = False
+    """Whether nothing is left to do until it changes."""
+    is_verified: bool = False
+    """Whether what was read of it earlier is known to be unchanged."""
+    verify_at: float = 0
+    in_doubt_since: float | None = None
+    """When it was first found to repeat lines of its last version without looking like an edit."""
+    nuls: int = 0
+    decoder: TextDecoder | None = None
+    decoded_head: bytes = b""
+    zone_finder: ZoneFinder = field(default_factory=ZoneFinder)
+    problem: Exception | None = None
+    _listed_at: float = field(default_factory=clock)
+
+    @classmethod
+    def of(cls, file: ListedFile, *, has_ended: bool) -> "FileState":
+        return cls(file, clock() - (ENDED if has_ended else max(0, time.time() - file.modified_ns / 1e9)))
+
+    def note(self, file: ListedFile) -> None:
+        """Call it with each listing."""
+        earlier, self.file, now = self.file, file, clock()
+        if file.version != earlier.version:
+            self.pause = min(self.quiet, now - self._listed_at)
+            self.was_emptied |= not earlier.size and self.pause >= LINE_WAIT
+            self.changed_at, self.is_done, self.is_verified = now, False, False
+            if file.size <= earlier.size:
+                self.verify_at = 0
+        self.is_done &= file.path == earlier.path
+        self.quiet = now - self.changed_at
+
+    @property
+    def is_due_for_verifying(self) -> bool:
+        return not self.is_verified and clock() >= self.verify_at
+
+    def note_verified(self) -> None:
+        self.is_verified, self.verify_at = True, clock() + self.file.size / VERIFIED_BYTES_PER_SECOND

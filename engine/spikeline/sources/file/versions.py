@@ -1,0 +1,173 @@
+"""Tells which records of a file that was written again are new, by a digest of each line of the earlier version.
+
+A table that is written again is a new version of the old one. A log may be too, if someone edited it. But it may
+also have begun anew, and then a line that equals an old one, such as a heartbeat, is a new event.
+"""
+
+import sqlite3
+from array import array
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import msgspec
+from xxhash import xxh3_64_intdigest
+
+MIN_ANCHORS = 5
+MIN_ANCHOR_SHARE = 2 / 3
+END_SHARE = 0.1
+"""An edit keeps a line of this last part of the log."""
+MAX_BANNER_RECORDS = 200
+"""No program is taken to write more than this again each time that it starts."""
+MIN_DISTINCT_ROWS = 5
+
+Digests = Sequence[int]
+Spans = Sequence[tuple[int, int]]
+"""The first and the last line of each record."""
+
+_BLANK = xxh3_64_intdigest(b"")
+
+
+def digests_of(lines: Iterable[bytes]) -> "array[int]":
+    return array("Q", list(map(xxh3_64_intdigest, lines)))
+
+
+class Overlap:
+    """What the start of a file has in common with an earlier version, which is read through once."""
+
+    def __init__(self, digests: Digests, spans: Spans, earlier: Iterable[Digests]) -> None:
+        self._digests, self._spans = digests, spans
+        self._counts = Counter[int]()
+        self._places: dict[int, int] = {}
+        self._lines, wanted = 0, set(digests)
+        for run in earlier:
+            if not wanted.isdisjoint(run):
+                self._counts.update(filter(wanted.__contains__, run))
+                self._places |= {each: place for place, each in enumerate(run, self._lines) if each in wanted}
+            self._lines += len(run)
+        self.records = [
+            number for number, span in enumerate(spans) if _has_all(digests, span, self._counts.__contains__)
+        ]
+        """The places of those that the earlier version has."""
+
+    def looks_like_an_edit(self) -> bool:
+        """Goes by anchors: records that occur once in each version. A heartbeat is none.
+
+        A log that begins anew may repeat how the old one began, but not how it ended, and has other lines in between.
+        """
+        firsts = [self._digests[first] for first, _ in self._spans]
+        counts = Counter(firsts)
+        single = [number for number, first in enumerate(firsts) if counts[first] == 1]
+        anchors = [each for each in self.records if counts[firsts[each]] == self._counts[firsts[each]] == 1]
+        if len(anchors) < max(2, min(MIN_ANCHORS, self._lines // 2 + 1)):
+            return False
+        among = sum(anchors[0] <= number <= anchors[-1] for number in single)
+        lines_after = self._lines - 1 - max(self._places[firsts[number]] for number in anchors)
+        keeps_end = lines_after <= max(1, END_SHARE * self._lines)
+        return len(anchors) >= MIN_ANCHOR_SHARE * among and (keeps_end or len(anchors) > MAX_BANNER_RECORDS)
+
+
+class Comparison:
+    """Goes through a new version in order. Each line of the earlier one stands for one equal line.
+
+    It keeps them in a nameless SQLite database, which has 2 MB in memory and the rest in a temporary file.
+    """
+
+    def __init__(self, earlier: Iterable[Digests], *, is_table: bool) -> None:
+        self.lines = 0
+        """How many lines of the new version it has been given."""
+        self._is_table = is_table
+        self._trusts_repeats = not is_table
+        self._earlier_lines = 0
+        # Its user runs in one thread at a time, but not always the same.
+        self._database = sqlite3.connect("", isolation_level=None, check_same_thread=False)
+        with _needing_room():
+            self._load(earlier)
+        self.lines_left = self._earlier_lines
+        """How many lines of the earlier version come after the one that was last found."""
+
+    def __del__(self) -> None:
+        self._database.close()
+
+    def new_records(self, digests: Digests, spans: Spans) -> list[int]:
+        """The places of those that the earlier version does not have."""
+        self.lines += len(digests)
+        with _needing_room():
+            keys = _keys(digests)
+            known = {key: entry for key, *entry in self._look_up(keys)}
+            is_old = [self._take(known.get(key)) for key in keys]
+            self._run(
+                "REPLACE INTO taken SELECT CAST(key AS INTEGER), value FROM json_each(?)",
+                {key: taken for key, (_, _, taken) in known.items()},
+            )
+        # A table of nothing but a few repeated rows is a log of heartbeats.
+        self._trusts_repeats |= len(known) >= MIN_DISTINCT_ROWS or any(
+            count == 1 for count, _, _ in known.values()
+        )
+        blank = _keys([_BLANK])[0]
+        return [
+            number
+            for number, (first, last) in enumerate(spans)
+            if not (self._trusts_repeats and is_old[first])
+            or (last > first and not all(key in known or key == blank for key in keys[first : last + 1]))
+        ]
+
+    def _take(self, entry: list[int] | None) -> bool:
+        """Whether an earlier line is left to stand for this one."""
+        if not entry:
+            return False
+        count, place, taken = entry
+        # Past the end of the earlier log, a line that keeps coming is new, though some like it were removed.
+        if taken >= count or (count > 1 and not (self.lines_left or self._is_table)):
+            return False
+        entry[2] += 1
+        self.lines_left = self._earlier_lines - 1 - place if count == 1 else max(0, self.lines_left - 1)
+        return True
+
+    def _load(self, earlier: Iterable[Digests]) -> None:
+        self._database.executescript(
+            """
+            PRAGMA journal_mode = OFF;
+            CREATE TABLE runs (first_line INTEGER, keys TEXT);
+            CREATE TABLE lines (key INTEGER PRIMARY KEY, count INTEGER, place INTEGER);
+            CREATE TABLE taken (key INTEGER PRIMARY KEY, taken INTEGER)
+            """
+        )
+        for run in earlier:
+            self._run(f"INSERT INTO runs VALUES ({self._earlier_lines:d}, ?)", _keys(run))
+            self._earlier_lines += len(run)
+        self._database.executescript(
+            """
+            INSERT INTO lines
+            SELECT value, count(*), max(first_line + each.key) FROM runs, json_each(keys) AS each GROUP BY value;
+            DROP TABLE runs
+            """
+        )
+
+    def _look_up(self, keys: list[int]) -> list[list[int]]:
+        query = """
+            SELECT json_group_array(json_array(key, count, place, coalesce(taken, 0)))
+            FROM lines LEFT JOIN taken USING (key) WHERE key IN (SELECT value FROM json_each(?))
+        """
+        return msgspec.json.decode(self._run(query, keys).fetchone()[0], type=list[list[int]])
+
+    def _run(self, statement: str, argument: object) -> sqlite3.Cursor:
+        """Numbers go in and out as JSON, because SQLite gives up the GIL for each row."""
+        return self._database.execute(statement, [msgspec.json.encode(argument).decode()])
+
+
+def _has_all(digests: Digests, span: tuple[int, int], is_known: Callable[[int], bool]) -> bool:
+    return all(is_known(digest) or digest == _BLANK for digest in digests[span[0] : span[1] + 1])
+
+
+def _keys(digests: Digests) -> list[int]:
+    """Signed, as SQLite's integers are."""
+    return array("q", array("Q", digests).tobytes()).tolist()
+
+
+@contextmanager
+def _needing_room() -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        raise OSError(f"Comparing it with its last version needs room in TMPDIR ({error})") from None

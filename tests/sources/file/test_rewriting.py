@@ -1,0 +1,239 @@
+"""A file that is written again is a new version of the old one, or a log that has begun anew."""
+
+import json
+import os
+import shutil
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+
+import duckdb
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from spikeline.sources.file import decoding, positions
+from tests.sources.file.following import append, compress, lines, texts
+
+START = datetime(2026, 12, 30, 10, tzinfo=UTC)
+BEAT = "heartbeat"
+
+
+def plain(messages):
+    return "".join(f"{message}\n" for message in messages)
+
+
+def timed(messages):
+    """A message's number is its second."""
+    times = (START + timedelta(seconds=int(message.split()[-1])) for message in messages)
+    return "".join(f"{time:%F %T}Z INFO {message}\n" for time, message in zip(times, messages, strict=True))
+
+
+def csv(messages):
+    return "shop,message\n" + "".join(f'north,"{message}"\n' for message in messages)
+
+
+def document(messages):
+    return json.dumps([{"message": message} for message in messages], indent=1)
+
+
+def replace(path, text):
+    """As `sed -i` does."""
+    (new := path.parent.parent / "new").write_text(text, newline="")
+    new.replace(path)
+
+
+OLD = texts(range(20))
+EDITS = {
+    "changed": [*OLD[:7], "lane 7", *OLD[8:]],
+    "first removed": OLD[1:],
+    "last removed": OLD[:-1],
+    "last changed": [*OLD[:-1], "lane 19"],
+    "inserted and appended": [*OLD[:3], "new 3", *OLD[3:], "new 20"],
+    "trimmed and appended": [*OLD[12:], *texts(range(20, 60))],
+    "filtered": OLD[1::2],
+    "reversed": OLD[::-1],
+    "a line twice": [*OLD[:5], OLD[4], *OLD[5:]],
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.parametrize(
+    ("name", "format"), [("a.log", plain), ("a.log", timed), ("a.csv", csv), ("a.json", document)]
+)
+def test_a_new_version_brings_only_its_new_records(source, logs, name, format, edit):
+    app, path = source(name), logs / name
+    path.write_text(format(OLD))
+    app.settle()
+    app.restart()
+    replace(path, format(EDITS[edit]))
+    assert app.settle()[20:] == list((Counter(EDITS[edit]) - Counter(OLD)).elements())
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ([BEAT] * 10, [BEAT] * 3),
+        ([BEAT, "a", BEAT, "b", BEAT], [BEAT, "c", BEAT, BEAT]),
+        (["starting", "listening", *[BEAT] * 8], ["starting", "listening", BEAT]),
+        (["starting", *[BEAT] * 8, "stopping"], ["starting", BEAT, BEAT, "stopping"]),
+        (["pid 1", *OLD[:6], *[BEAT] * 8], ["pid 2", *OLD[:6], *[BEAT] * 30]),
+        ([*OLD[:10], "a", "b", "c"], [*OLD[:10], "x", "y", "z"]),
+    ],
+)
+@pytest.mark.parametrize("rotation", ["truncate", "copytruncate", "rename"])
+def test_a_log_that_begins_anew_loses_no_line_that_equals_an_old_one(source, logs, old, new, rotation):
+    app, log = source("app.log"), logs / "app.log"
+    log.write_text(plain(old))
+    app.settle()
+    if rotation != "truncate":
+        (shutil.move if rotation == "rename" else shutil.copy)(log, logs / "app.log.1")
+    log.write_text(plain(new))
+    assert app.settle() == [*old, *new]
+    app.restart()
+    append(log, plain([BEAT] * 20))
+    assert app.settle() == [*old, *new, *[BEAT] * 20]
+
+
+@pytest.mark.parametrize(("name", "format", "old"), [("a.log", plain, OLD), ("a.csv", csv, [BEAT] * 5)])
+def test_a_log_that_was_seen_empty_may_repeat_itself_whole(source, logs, name, format, old):
+    app, log = source(name), logs / name
+    for text in (format(old), format([]), format([*old, BEAT])):
+        log.write_text(text)
+        app.settle()
+    assert app.settle() == [*old, *old, BEAT]
+
+
+def test_heartbeats_after_the_end_of_a_trimmed_log_are_new(source, logs):
+    app, log = source("app.log"), logs / "app.log"
+    old = [line for text in OLD for line in (text, BEAT)]
+    log.write_text(plain(old))
+    app.settle()
+    replace(log, plain([*old[20:], BEAT, BEAT]))
+    app.settle()
+    append(log, plain([BEAT, OLD[0]]))
+    assert app.settle() == [*old, BEAT, BEAT, BEAT, OLD[0]]
+
+
+@pytest.mark.parametrize("appended", [[], [3000]])
+def test_an_edit_of_equal_length_is_found_wherever_it_lies(source, logs, appended):
+    app, log = source("app.log"), logs / "app.log"
+    log.write_text(lines(range(2999)))
+    app.poll()
+    append(log, lines([2999]))
+    app.poll()
+    log.write_text(log.read_text().replace("line 2000", "lane 2000") + lines(appended))
+    assert sorted(app.settle()[3000:]) == ["lane 2000", *texts(appended)]
+
+
+def test_a_record_of_several_lines_is_new_as_a_whole(source, logs):
+    def crash(second, frame="pay"):
+        return f"2026-12-30 10:00:0{second}Z ERROR failed\n\tat a.B(b:1)\n\tat a.{frame}(c:2)\n"
+
+    app, log = source("app.log"), logs / "app.log"
+    log.write_text("".join(map(crash, range(1, 5))))
+    app.poll()  # The last is still held back.
+    replace(log, crash(0) + crash(1) + crash(2, "ship") + crash(3) + crash(4))
+    app.settle()
+    assert [(event.time.second, event.text.count("\n")) for event in app.events] == [
+        (second, 2) for second in (1, 2, 3, 4, 0, 2)
+    ]
+
+
+def test_an_export_may_break_off_or_change_its_line_ends(source, logs):
+    app, path = source("a.csv"), logs / "a.csv"
+    for text in (csv(OLD), csv(OLD[:4]), csv([]), "\ufeff" + csv([*OLD, "new"]).replace("\n", "\r\n")):
+        path.write_text(text, newline="", encoding="utf-8")
+        app.settle()
+    assert app.settle() == [*OLD, "new"]
+
+
+@pytest.mark.parametrize("others", [[], OLD])
+def test_a_row_that_changes_back_is_stored_again(source, logs, others):
+    app = source("a.csv")
+    for status in ("open", "done", "open"):
+        (logs / "a.csv").write_text(csv([*others, status]))
+        app.settle()
+    assert app.settle() == [*others, "open", "done", "open"]
+
+
+def test_parquet_that_is_exported_again_brings_only_its_new_rows(source, logs):
+    app = source("a.parquet")
+    for rows in ("range(20)", "range(25, 4, -1)"):
+        query = f"COPY (SELECT 'line ' || range AS message FROM {rows}) TO ? (FORMAT parquet)"
+        duckdb.connect().execute(query, [str(logs / "a.parquet")])
+        app.settle()
+    assert sorted(app.settle()) == sorted(texts(range(26)))
+
+
+@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.lists(st.integers(0, 60), min_size=20, max_size=50), min_size=2, max_size=4), st.randoms())
+def test_slow_exports_and_kills_double_nothing(source, logs, monkeypatch, exports, chance):
+    monkeypatch.setattr(decoding, "CHUNK_BYTES", 200)
+    app, path = source("a.csv"), logs / "a.csv"
+    expected, last = Counter(), Counter()
+    for number, export in enumerate(exports):
+        rows = [f"export {number}", *texts(range(100, 105)), *texts(export)]
+        text, cut = csv(rows), chance.randrange(400)
+        replace(path, text[:cut])
+        app.poll(batches=chance.choice([None, 0, 1]))
+        append(path, text[cut:])
+        app.poll(batches=chance.choice([None, 0, 1, 2]))
+        expected, last = expected + (Counter(rows) - last), Counter(rows)
+        assert Counter(app.settle()) == expected
+    assert len(app.digests) == 2
+
+
+def test_a_position_from_before_digests_is_taken_up(source, logs):
+    app, path = source("a.csv"), logs / "a.csv"
+    path.write_text(csv(OLD))
+    app.settle()
+    [(name, blob)] = app.state.items()
+    released = {
+        field: json.loads(blob)[field] for field in ("name", "offset", "checksums", "file_id", "read_at")
+    }
+    app.state, app.digests = {name: json.dumps(released | {"finished": app.files[0].version}).encode()}, {}
+    app.restart()
+    assert app.settle() == OLD
+    replace(path, csv(EDITS["changed"]))
+    assert app.settle() == [*OLD, "lane 7"]
+
+
+def test_too_many_files_are_forgotten_but_none_is_doubled(source, logs, monkeypatch):
+    monkeypatch.setattr(positions, "MAX_POSITIONS", 3)
+    app = source("*")
+    (logs / "still.log").write_text(lines([0]))
+    (logs / "away.log").write_text(lines(range(1, 200)))
+    app.settle()
+    away = (logs / "away.log").rename(logs.parent / "away.log")
+    for number in range(200, 210):
+        (logs / "busy.log").write_text(lines([number]))
+        app.settle()
+    assert (len(list(app.reader.positions)), len(app.digests)) == (3, 2)
+    app.restart()
+    os.utime(logs / "still.log")
+    compress(away.rename(logs / "back.log"))
+    assert app.settle() == texts(range(210))
+
+
+def test_each_file_has_its_own_zone(source, logs):
+    app, written = source("*"), START.timestamp()
+    for name, hours, age in (
+        ("tokyo", 9, 0),
+        ("new-york", -5, 0),
+        ("london", 0, 0),
+        ("old", 0, 3 * 3600 + 60),
+    ):
+        (path := logs / f"{name}.log").write_text(f"{START + timedelta(hours=hours):%F %T} INFO {name}\n")
+        os.utime(path, (written + age, written + age))
+    (logs / "tokyo.log.1").write_text(f"{START + timedelta(hours=9):%F %T} INFO rotated\n")
+    compress(logs / "tokyo.log.1")
+    os.utime(logs / "tokyo.log.1.gz", (1, 1))
+    app.settle()
+    assert [event.time for event in app.events] == [START] * 5
+    app.restart()
+    zones = {file.name: app.reader.inferred_zone_of(file) for file in app.files}
+    assert (zones["new-york.log"], zones["tokyo.log.1.gz"], zones["old.log"]) == (
+        "UTC-05:00",
+        "UTC+09:00",
+        "UTC",
+    )
