@@ -88,6 +88,16 @@ def assert_figures_bear_out(reply):
         )
 
 
+def fault_of(case, reply):
+    """What is wrong with the reply, if anything."""
+    try:
+        case.check(reply)
+        assert_figures_bear_out(reply)
+    except (AssertionError, LookupError) as error:
+        return f"{case.variant}, {error!r}: {reply['summary'].splitlines()[0][:400]}"
+    return None
+
+
 async def incidents(driver, seeds, kinds=(), verify=None):
     """The share of cases that are right, for each kind. `verify` gets the agent and each reply with a spike."""
     shares = {}
@@ -99,13 +109,9 @@ async def incidents(driver, seeds, kinds=(), verify=None):
                 reply = await driver.agent.investigate_spike(**case.request)
                 if verify and reply["spike"]:
                     await verify(driver.agent, reply)
-            try:
-                case.check(reply)
-                assert_figures_bear_out(reply)
-                right += 1
-            except (AssertionError, LookupError) as error:
-                said = reply["summary"].splitlines()[0][:400]
-                print(f"  miss: {kind}, seed {seed} {case.variant}, {error!r}: {said}")
+            if fault := fault_of(case, reply):
+                print(f"  miss: {kind}, seed {seed} {fault}")
+            right += not fault
         print(f"{kind}: {right} of {len(seeds)}", flush=True)
         shares[kind] = right / len(seeds)
     return shares

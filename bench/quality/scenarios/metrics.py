@@ -16,7 +16,7 @@ from bench.quality.scenarios.case import (
 
 def _memory(hour, leaking, since):
     """It grows fivefold, over up to 15 minutes."""
-    climb, points = hour.uniform(1, 15), []
+    climb, points = hour.uniform(1, min(15, 60 - since)), []
     for name in SERVICES:
         usual, noise = hour.uniform(2e8, 9e8), hour.uniform(0.01, 0.08)
         for minute in range(hour.since, 60):

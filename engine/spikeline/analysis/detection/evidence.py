@@ -17,7 +17,12 @@ from numpy.typing import ArrayLike
 
 from spikeline.analysis.arrays import Floats, Mask
 from spikeline.analysis.detection.panel import TINY, Panel, previous_known
-from spikeline.analysis.detection.wandering import against_slow_walk, against_walk
+from spikeline.analysis.detection.wandering import (
+    against_slow_walk,
+    against_walk,
+    is_out_of_range,
+    is_outgrown,
+)
 from spikeline.analysis.parameters import PARAMETERS
 
 
@@ -61,19 +66,17 @@ def _allowing_for_walks(panel: Panel, window: Mask, baseline: Mask, found: Float
     """Lowers the evidence of gauges that may only have wandered, and raises that of those that left their range."""
     sizes = panel.values / _magnitude(panel, baseline)[:, None]
     points = panel.direction * np.where(_is_signed(panel)[:, None], sizes, np.log(np.abs(sizes) + 0.1))
-    highest = points.max(axis=1, where=baseline, initial=-1 / TINY)
-    width = highest - points.min(axis=1, where=baseline, initial=1 / TINY)
-    beyond = (points * window).sum(axis=1) / np.maximum(window.sum(axis=1), 1) - highest
-    has_left = (
-        window.any(axis=1) & baseline.any(axis=1) & (beyond > np.maximum(width, log(PARAMETERS.traffic_lift)))
-    )
+    # A slow leak's window begins only halfway up, so the later half of its baseline is already raised.
+    half = np.maximum(baseline.sum(axis=1, keepdims=True) // 2, PARAMETERS.min_gauge_baseline)
+    early = baseline & (np.cumsum(baseline, axis=1) <= half)
+    has_left, has_grown = is_out_of_range(points, window, baseline), is_outgrown(points, window, early)
     chance, found = against_chance(panel, window, baseline), found.copy()
     # A slow leak looks like a walk, and only the height that it reaches tells them apart.
     is_modest = points.max(axis=1, where=panel.exposure > 0, initial=0) < log(PARAMETERS.part_lift)
-    for row in np.flatnonzero(np.where(has_left, chance, found) > PARAMETERS.evidence):
-        known = panel.exposure[row] > 0
-        series = points[row, known], window[row, known], baseline[row, known]
-        if has_left[row]:
+    for row in np.flatnonzero(np.where(has_left | has_grown, chance, found) > PARAMETERS.evidence):
+        known, before = panel.exposure[row] > 0, early if has_grown[row] else baseline
+        series = points[row, known], window[row, known], before[row, known]
+        if has_left[row] or has_grown[row]:
             found[row] = max(found[row], min(chance[row], against_walk(*series)))
         elif is_modest[row]:
             found[row] = min(found[row], PARAMETERS.evidence + against_slow_walk(*series))

@@ -4,7 +4,7 @@ A rate swings around a level, but a gauge such as a cache's size may be a random
 So a gauge's move must also be too quick for a walk with its baseline's steps, unless the baseline shows that it is
 no walk. The same test vouches for a sawtooth that leaves its range: its swings are wide, but its usual step is small.
 
-Both functions take one series' readings on a log scale, look for a rise, and give a log likelihood ratio.
+`points` are readings on a log scale, in which a rise is looked for. Each test gives one series' log likelihood ratio.
 """
 
 from math import log, log1p, sqrt
@@ -15,8 +15,28 @@ from spikeline.analysis.arrays import Floats, Mask
 from spikeline.analysis.parameters import PARAMETERS
 
 _MAD_TO_DEVIATION = 1.4826
-_MAD_EFFICIENCY = 0.37
 _LEAST_STEP = 0.01
+
+
+def is_out_of_range(points: Floats, window: Mask, baseline: Mask) -> Mask:
+    """The series whose window lies further above the baseline's range than that range is wide."""
+    highest = _highest(points, baseline)
+    width = highest + _highest(-points, baseline)
+    beyond = _mean(points, window) - highest
+    has_both = window.any(axis=1) & baseline.any(axis=1)
+    return np.asarray(has_both & (beyond > np.maximum(width, log(PARAMETERS.traffic_lift))))
+
+
+def is_outgrown(points: Floats, window: Mask, baseline: Mask) -> Mask:
+    """The series that have grown several times over, and whose troughs are now above their former peaks."""
+    window = window & (
+        2 * np.cumsum(window, axis=1) > window.sum(axis=1, keepdims=True) - PARAMETERS.min_buckets
+    )
+    is_above = -_highest(-points, window) > _highest(points, baseline)
+    growth = _mean(points, window) - _mean(points, baseline)
+    return np.asarray(
+        window.any(axis=1) & baseline.any(axis=1) & is_above & (growth > log(PARAMETERS.part_lift))
+    )
 
 
 def against_slow_walk(points: Floats, window: Mask, baseline: Mask) -> float:
@@ -34,9 +54,20 @@ def against_walk(points: Floats, window: Mask, baseline: Mask) -> float:
     steps = np.diff(points)[baseline[1:] & baseline[:-1]]
     if len(steps) < 2:
         return 0
-    move = _quickest_move(points, window, max(float(steps.mean()), 0))
-    step = _MAD_TO_DEVIATION * float(np.median(np.abs(steps - np.median(steps))))
-    return _by_students_t(move, step, _MAD_EFFICIENCY * len(steps)) + _return_to_mean(points[baseline], steps)
+    # What has dropped through most of its range has no trend, wherever in a tooth the baseline ends.
+    has_dropped = -steps.min() > np.ptp(points[baseline]) / 2
+    move = _quickest_move(points, window, 0 if has_dropped else max(float(steps.mean()), 0))
+    every = np.diff(points)
+    step = _MAD_TO_DEVIATION * float(np.median(np.abs(every - np.median(every))))
+    return _by_students_t(move, step, len(every)) + _return_to_mean(points[baseline], steps)
+
+
+def _highest(points: Floats, buckets: Mask) -> Floats:
+    return np.asarray(points.max(axis=1, where=buckets, initial=-1e12))
+
+
+def _mean(points: Floats, buckets: Mask) -> Floats:
+    return np.asarray((points * buckets).sum(axis=1) / np.maximum(buckets.sum(axis=1), 1))
 
 
 def _quickest_move(points: Floats, window: Mask, trend: float) -> float:
