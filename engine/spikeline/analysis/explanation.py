@@ -12,16 +12,23 @@ from spikeline.analysis.concurrency import both_results, for_each
 from spikeline.analysis.context.changes import Edit
 from spikeline.analysis.context.entities import EntityCounter, lists_entities
 from spikeline.analysis.context.gather import Surroundings
-from spikeline.analysis.context.members import relisted, with_changed_alike
+from spikeline.analysis.context.members import relisted, sharing_a_trait, with_changed_alike
 from spikeline.analysis.context.messages import Messages, new_messages
 from spikeline.analysis.context.populations import Population, named_in_question
-from spikeline.analysis.context.suspects import Suspect, rank_edits
+from spikeline.analysis.context.suspects import SuspectedEdit, rank_edits
 from spikeline.analysis.context.traits import SharedValue
 from spikeline.analysis.cubes import is_sampled
 from spikeline.analysis.models import Affected, Origin, RankedCause
 from spikeline.analysis.parameters import PARAMETERS
 from spikeline.analysis.periods import Period
-from spikeline.analysis.segments import Attribution, Segments, attribute, or_where_found, with_exact_counts
+from spikeline.analysis.segments import (
+    MAX_CAUSES,
+    Attribution,
+    Segments,
+    attribute,
+    or_where_found,
+    with_exact_counts,
+)
 from spikeline.analysis.signals.signal import Finding, Signal
 from spikeline.analysis.signals.survey import Survey
 from spikeline.timeline.filter import Filter
@@ -48,7 +55,7 @@ class Subject:
 
 
 @dataclass(frozen=True)
-class Explanation:
+class IncidentFacts:
     errors: Comparison
     error_counts: Contrast
     comparison: Comparison
@@ -68,11 +75,11 @@ class Explanation:
     traits: list[SharedValue]
     edits: list[Edit]
     surroundings: Surroundings
-    suspects: Sequence[Suspect] = ()
+    suspects: Sequence[SuspectedEdit] = ()
     """The likeliest of the edits."""
 
 
-async def explain(subject: Subject, surroundings: Surroundings) -> Explanation:
+async def explain(subject: Subject, surroundings: Surroundings) -> IncidentFacts:
     """All but the suspects, which wait for the origin."""
     lead, window, width = subject.lead, subject.window, subject.survey.scan.grid.width
     signals = [subject.errors] if subject.signal.is_errors else [subject.errors, subject.signal]
@@ -101,13 +108,14 @@ async def explain(subject: Subject, surroundings: Surroundings) -> Explanation:
         populations = [with_changed_alike(each, edits) for each in populations]
     if causes and populations and lists_entities(causes[0], comparison, populations[0].names):
         causes = [relisted(causes[0], populations[0]), *causes[1:]]
+    traits = await surroundings.traits(populations)
+    if populations and not causes:
+        causes = sharing_a_trait(comparison, populations[0], traits)
 
-    segments = [*causes, *attribution.candidates]
-    traits, ranked = await both_results(
-        partial(surroundings.traits, populations), partial(with_exact_counts, comparison, segments)
-    )
+    segments = [*causes, *attribution.candidates][:MAX_CAUSES]
+    ranked = await with_exact_counts(comparison, segments)
     telling = {each.trait.field.partition(".")[0] for each in traits}
-    return Explanation(
+    return IncidentFacts(
         errors=errors,
         error_counts=added(error_counts.values()),
         comparison=comparison,
@@ -126,7 +134,7 @@ async def explain(subject: Subject, surroundings: Surroundings) -> Explanation:
     )
 
 
-async def with_suspects(found: Explanation, subject: Subject, origins: list[Origin]) -> Explanation:
+async def with_suspects(found: IncidentFacts, subject: Subject, origins: list[Origin]) -> IncidentFacts:
     blamed = _blamed(subject.lead, found.causes, origins)
     rank = partial(rank_edits, found.edits, found.owners, blamed, subject.window.since)
     return replace(found, suspects=await anyio.to_thread.run_sync(rank))

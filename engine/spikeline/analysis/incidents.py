@@ -122,7 +122,8 @@ def _is_interlude(finding: Finding, other: Finding) -> bool:
 
 
 def _begins_at(finding: Finding, onset: datetime) -> bool:
-    return abs(finding.window.since - onset) < PARAMETERS.calm_buckets * finding.grid.width
+    """Give or take the time in which a fault spreads."""
+    return abs(finding.window.since - onset) <= PARAMETERS.spread_buckets * finding.grid.width
 
 
 async def _separate(lead: Finding, window: Period, alike: Sequence[Finding]) -> list[Finding]:
@@ -130,7 +131,11 @@ async def _separate(lead: Finding, window: Period, alike: Sequence[Finding]) -> 
     if lead.signal.kind == "metrics":
         return []
     alike = [each for each in alike if each.grid == lead.grid]
-    apart = [each for each in alike if each is not lead and not _begins_at(each, window.since)]
+    apart = [
+        each
+        for each in alike
+        if each is not lead and (_is_interlude(each, lead) or not _begins_at(each, window.since))
+    ]
     # Everything lies within the whole, so the incident's clearest part stands for it.
     core = max(
         (each for each in alike if each not in apart),
@@ -186,7 +191,7 @@ async def _window(scan: Scan, lead: Finding, alike: Sequence[Finding]) -> Period
     clear = [
         each
         for each in strong
-        if lead.window.since - each.window.since <= PARAMETERS.spread_buckets * lead.grid.width
+        if _begins_at(each, lead.window.since)
         and each.segment.keys() == lead.segment.keys()
         and (each.segment, each.part.sources) != (lead.segment, lead.part.sources)
         and (each.segment or len(each.part.sources) == 1 == len(lead.part.sources))

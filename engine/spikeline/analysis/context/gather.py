@@ -9,7 +9,7 @@ from spikeline.analysis.concurrency import for_each
 from spikeline.analysis.context.changes import Edit, is_quiet, is_timed_by_creation, read_edits
 from spikeline.analysis.context.populations import Population, owner_of
 from spikeline.analysis.context.rows import MAX_ROWS, latest_rows, shown_row
-from spikeline.analysis.context.traits import SharedValue, shared_values
+from spikeline.analysis.context.traits import MAX_VERSIONS, SharedValue, shared_values
 from spikeline.analysis.models import Affected
 from spikeline.analysis.periods import Period, earlier
 from spikeline.analysis.roles import role_of
@@ -76,6 +76,20 @@ class Surroundings:
         async with snapshot(self.store, feeds, *with_alerts) as recent:
             from_feeds = await for_each(from_feed, (each for each in recent.relations if each.max_events))
         return [*edits, *chain.from_iterable(from_feeds)]
+
+    def unread(self, populations: Sequence[Population], edits: Sequence[Edit]) -> list[str]:
+        """What was too large to be read whole."""
+        busy = dict.fromkeys(edit.source for edit in edits if edit.weight > 1)
+        several = [each for each in populations if len(each.hit) > 1]
+        large = (
+            table.stream.name
+            for table in self._tables
+            if table.max_events > MAX_VERSIONS and owner_of(table, several, self.entities)
+        )
+        return [
+            *(f"the earlier changes in {name} (too many)" for name in busy),
+            *(f"what the rows of {name} have in common (too many)" for name in large),
+        ]
 
     async def traits(self, populations: Sequence[Population]) -> list[SharedValue]:
         """The strongest first."""

@@ -71,9 +71,9 @@ async def new_messages(view: View, window: Period, baseline: Period | None, erro
         return Messages()
     lead = min(LEAD, baseline.length / 2) if baseline.until <= window.since else timedelta()
     lead_start = window.since - lead // SECOND * SECOND
-    end = window.since + _affordable(window, min(errors.during.cases, errors.during.events))
+    end = window.since + _readable_length(window, min(errors.during.cases, errors.during.events))
     calm_end = min(baseline.until, lead_start) if lead else baseline.until
-    calm_length = _affordable(baseline, min(errors.before.cases, errors.before.events))
+    calm_length = _readable_length(baseline, min(errors.before.cases, errors.before.events))
     periods = [
         Period(max(baseline.since, calm_end - calm_length), calm_end),
         Period(lead_start, window.since),
@@ -101,7 +101,7 @@ async def new_messages(view: View, window: Period, baseline: Period | None, erro
     )
 
 
-def _affordable(period: Period, errors: int) -> timedelta:
+def _readable_length(period: Period, errors: int) -> timedelta:
     seconds = ceil((period.length * min(MAX_ERRORS / max(errors, 1), 1)).total_seconds())
     return min(period.length, max(SECOND * seconds, MINUTE))
 

@@ -1,8 +1,8 @@
 """The entities of one kind, and which of them a row or an event belongs to."""
 
 import json
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -110,11 +110,6 @@ def owner_of(relation: Relation, populations: Sequence[Population], entities: En
             return Owner(by_kind[kind], name, True)
     named = (each for each in populations if each.hit and all(map(identifies_itself, each.hit[:100])))
     return next((Owner(population, "key", False) for population in named), None)
-
-
-def with_vouched(population: Population, keys: Collection[str]) -> Population:
-    joining = np.fromiter((key in keys for key in population.keys), np.bool_, len(population.keys))
-    return replace(population, is_hit=population.is_hit | joining, is_vouched=population.is_vouched | joining)
 
 
 def named_in_question(view: View, entities: Entities, counted: Sequence[Population]) -> list[Population]:

@@ -31,7 +31,7 @@ _TOKEN = re.compile(r"[\w.\-]*\w")
 GroupName = tuple[str, ...]
 
 
-class Suspect(NamedTuple):
+class SuspectedEdit(NamedTuple):
     edit: Edit
     alike: int
     """How many of the entities that were hit had such an edit."""
@@ -51,7 +51,7 @@ class _Group:
 
 def rank_edits(
     edits: Sequence[Edit], populations: Sequence[Population], blamed: Collection[str], onset: datetime
-) -> list[Suspect]:
+) -> list[SuspectedEdit]:
     """`blamed` are the origin and the values in the first cause, which a deploy's or an alert's fields may name."""
     hit = {each.kind: set(each.hit) for each in populations}
     sizes = {each.kind: len(each.keys) for each in populations}
@@ -108,11 +108,11 @@ def rank_edits(
         listed[name] += 1
         if listed[name] <= MAX_ALIKE:
             own = hit.get(edit.kind, set())
-            suspects.append(Suspect(edit, len(groups[name].hit_keys) * (edit.owner in own), len(own)))
+            suspects.append(SuspectedEdit(edit, len(groups[name].hit_keys) * (edit.owner in own), len(own)))
     return suspects[:MAX_CHANGES]
 
 
-def shown_change(suspect: Suspect) -> Event:
+def shown_change(suspect: SuspectedEdit) -> Event:
     edit = suspect.edit
     event: Event = {
         "time": format_instant(edit.time),

@@ -55,28 +55,8 @@ def find_anomalies(panel: Panel, first: int = 0, tests: int | None = None) -> li
     rows = np.flatnonzero(bound > needed / 2)
     if not len(rows):
         return []
-    panel, known, windows = panel.rows(rows), known[rows], [strongest[rows]]
-    free = known & ~windows[0]
-    while len(windows) < MAX_WINDOWS:
-        window = best_windows(panel, free)
-        # In a short series, enough must be left to compare the windows with.
-        windows.append(window & ((free & ~window).sum(axis=1, keepdims=True) >= PARAMETERS.min_buckets))
-        free &= ~windows[-1]
-
-    # Until its turn comes, a window that may be an anomaly is kept out of the baselines of earlier ones.
-    suspect = np.any(
-        [window & (evidence(panel, window, free) > needed)[:, None] for window in windows], axis=0
-    )
-    stacked = np.array(windows)
-    calm, anomalous, peak = known & ~windows[0], np.zeros_like(known), np.zeros(len(rows))
-    for order in stacked.argmax(axis=2).argsort(axis=0):
-        window = stacked[order, np.arange(len(rows))]
-        later = suspect & (np.cumsum(window, axis=1) > 0)
-        found = _judged(panel, window, _baseline(panel, window, calm & ~later))
-        significant = (found > needed)[:, None]
-        calm, anomalous = calm & ~(window & significant), anomalous | (window & significant)
-        peak = np.maximum(peak, found * (window & significant)[:, first:].any(axis=1))
-
+    panel = panel.rows(rows)
+    anomalous, peak = _judge_in_order(panel, _candidate_windows(panel, strongest[rows]), first, needed)
     anomalies = [
         anomaly
         for index in np.argsort(-peak, kind="stable")[: min(np.count_nonzero(peak), MAX_ANOMALOUS_SERIES)]
@@ -132,6 +112,42 @@ def judge_window(
             foot = start
         anomalies.append(Anomaly(row, foot, end, calm[row], float(found[row])))
     return anomalies
+
+
+def _candidate_windows(panel: Panel, strongest: Mask) -> list[Mask]:
+    """Each series' strongest window, then the strongest in the buckets that it leaves, and so on."""
+    windows, free = [strongest], (panel.exposure > 0) & ~strongest
+    while len(windows) < MAX_WINDOWS:
+        window = best_windows(panel, free)
+        # In a short series, enough must be left to compare the windows with.
+        windows.append(window & ((free & ~window).sum(axis=1, keepdims=True) >= PARAMETERS.min_buckets))
+        free &= ~windows[-1]
+    return windows
+
+
+def _judge_in_order(panel: Panel, windows: list[Mask], first: int, needed: float) -> tuple[Mask, Floats]:
+    """Each series' anomalous buckets, and its highest evidence from `first` on.
+
+    Say the windows are a blip at 10:05, an outage at 10:20 and noise at 10:40. The blip has little time before it, so
+    it is compared with later time too, though not with the outage. If it is an anomaly, it is left out of the
+    baselines of the other two. If not, it stays in them.
+    """
+    known = panel.exposure > 0
+    in_no_window = known & ~np.any(windows, axis=0)
+    may_be_anomalous = np.any(
+        [window & (evidence(panel, window, in_no_window) > needed)[:, None] for window in windows], axis=0
+    )
+    stacked, series = np.array(windows), np.arange(len(known))
+    calm, anomalous, peak = known & ~windows[0], np.zeros_like(known), np.zeros(len(known))
+    # Each round takes every series' next window in order of time.
+    for order in stacked.argmax(axis=2).argsort(axis=0):
+        window = stacked[order, series]
+        still_to_judge = may_be_anomalous & (np.cumsum(window, axis=1) > 0)
+        found = _judged(panel, window, _baseline(panel, window, calm & ~still_to_judge))
+        confirmed = window & (found > needed)[:, None]
+        calm, anomalous = calm & ~confirmed, anomalous | confirmed
+        peak = np.maximum(peak, found * confirmed[:, first:].any(axis=1))
+    return anomalous, peak
 
 
 def _baseline(panel: Panel, window: Mask, calm: Mask) -> Mask:

@@ -9,7 +9,7 @@ from math import isclose
 from spikeline.analysis.comparison import Comparison, Contrast
 from spikeline.analysis.context.changes import Edit
 from spikeline.analysis.context.populations import Population
-from spikeline.analysis.explanation import Explanation
+from spikeline.analysis.explanation import IncidentFacts
 from spikeline.analysis.models import Origin, Query
 from spikeline.analysis.segments import Segments
 from spikeline.core.replies import size_of
@@ -34,7 +34,7 @@ def check_lines(queries: Iterable[Query]) -> list[str]:
     return [CHECK_HEADING, *dict.fromkeys(shown)]
 
 
-def queries_of(found: Explanation, origins: list[Origin]) -> Iterator[Query]:
+def queries_of(found: IncidentFacts, origins: list[Origin]) -> Iterator[Query]:
     """In the order of the summary's sentences."""
     errors = found.errors
     if errors.view.relations and (found.comparison is errors or found.error_counts.during.cases):

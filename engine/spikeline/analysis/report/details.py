@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from spikeline.analysis.comparison import Comparison
-from spikeline.analysis.explanation import Explanation, Subject
+from spikeline.analysis.explanation import IncidentFacts, Subject
 from spikeline.analysis.models import DetailedFindings, Findings, Query
 from spikeline.analysis.report.checks import edit_query
 from spikeline.analysis.report.measurements import measure_finding
@@ -19,7 +19,7 @@ AFFECTED_CHARACTERS = 800_000
 async def in_detail(
     findings: Findings,
     subject: Subject,
-    found: Explanation,
+    found: IncidentFacts,
     calls: Iterable[tuple[str, str]],
 ) -> DetailedFindings:
     detailed = DetailedFindings(**dict(findings), calls=sorted(calls))
@@ -35,7 +35,7 @@ async def in_detail(
     return detailed
 
 
-def _queries(findings: Findings, found: Explanation) -> Iterator[tuple[str, list[Query]]]:
+def _queries(findings: Findings, found: IncidentFacts) -> Iterator[tuple[str, list[Query]]]:
     comparison = found.comparison
     yield "spike.errors", _case_queries(found.errors, {source: {} for source in found.errors.view.sources})
     places = [f"causes.{index}" for index in range(len(found.causes))]

@@ -6,7 +6,7 @@ from functools import partial
 
 from spikeline.analysis.concurrency import both_results, for_each
 from spikeline.analysis.context.suspects import shown_change
-from spikeline.analysis.explanation import Explanation, Subject
+from spikeline.analysis.explanation import IncidentFacts, Subject
 from spikeline.analysis.incidents import Incident, baseline_of
 from spikeline.analysis.models import Findings, Movement, Origin, Spike
 from spikeline.analysis.parameters import PARAMETERS
@@ -26,7 +26,7 @@ SOURCES_CHARACTERS = 1_000
 
 
 async def incident_reply(
-    subject: Subject, found: Explanation, origins: list[Origin], incidents: Sequence[Incident]
+    subject: Subject, found: IncidentFacts, origins: list[Origin], incidents: Sequence[Incident]
 ) -> Findings:
     """The first of the incidents, if there are any, is the subject."""
     survey, window, subject = subject.survey, subject.window, _in_its_cause(subject, found)
@@ -79,7 +79,7 @@ async def calm_reply(surveys: Sequence[Survey]) -> Findings:
     return Findings(summary=summary, spike=None, series=chart)
 
 
-async def _measurement(subject: Subject, found: Explanation) -> Measurement | None:
+async def _measurement(subject: Subject, found: IncidentFacts) -> Measurement | None:
     """None where the errors of the whole tell the story."""
     lead, whole = subject.lead, found.error_counts
     if not lead:
@@ -91,7 +91,7 @@ async def _measurement(subject: Subject, found: Explanation) -> Measurement | No
     return await measure_finding(lead, subject.window, subject.baseline)
 
 
-def _in_its_cause(subject: Subject, found: Explanation) -> Subject:
+def _in_its_cause(subject: Subject, found: IncidentFacts) -> Subject:
     """Errors may first be seen in a part that only overlaps their cause, such as the path that one client floods."""
     lead = subject.lead
     if not lead or not lead.segment or lead.signal.kind != "errors" or not found.causes:
@@ -104,7 +104,7 @@ def _in_its_cause(subject: Subject, found: Explanation) -> Subject:
     return replace(subject, lead=replace(lead, part=view.in_segment(segment), segment=segment))
 
 
-def _spike(subject: Subject, found: Explanation, measurement: Measurement | None) -> Spike:
+def _spike(subject: Subject, found: IncidentFacts, measurement: Measurement | None) -> Spike:
     lead, scan, window, baseline = subject.lead, subject.survey.scan, subject.window, subject.baseline
     errors, (during, _, expected) = found.errors.view, found.error_counts
     # If nothing has arrived since, that may only be lag.

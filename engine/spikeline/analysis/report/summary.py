@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from spikeline.analysis.context.suspects import Suspect, identity_of
+from spikeline.analysis.context.suspects import SuspectedEdit, identity_of
 from spikeline.analysis.conventions import ungrouped_path
-from spikeline.analysis.explanation import Explanation, Subject
+from spikeline.analysis.explanation import IncidentFacts, Subject
 from spikeline.analysis.models import Findings, Origin, RankedCause, Spike, Trait
 from spikeline.analysis.parameters import PARAMETERS
 from spikeline.analysis.periods import DAY, Period
@@ -31,6 +31,8 @@ from spikeline.analysis.signals.signal import Priority
 from spikeline.core.replies import clipped
 from spikeline.timeline.entities import identifies_itself
 
+MIN_ERRORS_TO_COMPARE = 30
+
 _EARLIER_DAYS = {DAY * days for days in (*RECENT_DAYS, LAST_WEEK)}
 _ROW_CHANGES = {"insert": "inserted", "update": "updated", "upsert": "written", "delete": "deleted"}
 
@@ -53,7 +55,7 @@ def _coverage(scan: Scan) -> Iterator[str]:
 @dataclass(frozen=True)
 class Summary:
     subject: Subject
-    found: Explanation
+    found: IncidentFacts
     measurement: Measurement | None
     """Of the lead finding, if that is not the errors of the whole."""
     findings: Findings
@@ -76,6 +78,8 @@ class Summary:
             yield f"The range has {counted(others, 'other incidents')}, in other_spikes."
         if not self.subject.lead:
             yield from _coverage(self.subject.survey.scan)
+        elif unread := self.found.surroundings.unread(self.found.populations, self.found.edits):
+            yield f"Not checked: {listed(unread[:3] + ['more'] * (len(unread) > 3))}."
 
     def _what_moved(self, spike: Spike) -> Iterator[str]:
         window, noun = self.subject.window, self.subject.errors.noun
@@ -124,6 +128,8 @@ class Summary:
                 f"No segment stands out, but {plain(path)} has too many values to tell. "
                 "A label with a pattern can group them."
             )
+        elif self._has_little_to_compare_with:
+            yield "No segment stands out, but only errors are logged, and too few came before to be sure."
         elif signal.kind != "metrics":
             is_even = not found.traits and all(
                 2 * len(each.hit) > len(each.keys) for each in found.populations[1:]
@@ -136,6 +142,11 @@ class Summary:
                 if is_everywhere
                 else "No segment stands out."
             )
+
+    @property
+    def _has_little_to_compare_with(self) -> bool:
+        is_timed = self.subject.signal.is_errors and not self.found.errors.shows_traffic
+        return is_timed and self.found.error_counts.before.cases < MIN_ERRORS_TO_COMPARE
 
     def _cause(self, cause: RankedCause) -> str:
         signal = self.subject.signal
@@ -197,7 +208,7 @@ def _trait(trait: Trait, findings: Findings) -> str:
     )
 
 
-def _change(suspect: Suspect, onset: datetime) -> str:
+def _change(suspect: SuspectedEdit, onset: datetime) -> str:
     edit = suspect.edit
     owner = edit.owner or (edit.key if edit.key != edit.source else None)
     row = {
