@@ -119,7 +119,7 @@ async def _compared(
 
 async def _measure_backlog(finding: Finding, window: Period) -> Measurement:
     async def rows_at(time: datetime) -> tuple[int, Query]:
-        [group] = await groups_of(replace(finding.part.selection, current=True, as_of=time))
+        [group] = await groups_of(await finding.part.selection.rows_at(time))
         query = finding.part.query(window, since="100y", until=None, current=True, as_of=format_instant(time))
         return group.events, query
 
