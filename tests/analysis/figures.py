@@ -49,10 +49,18 @@ async def assert_reproducible(agent, reply):
     assert spike["errors"] in [0, *figures]
     if spike["signal"] in ("latency", "metrics"):
         assert spike["usual"] in figures
-    elif counts_errors and "total" in spike and "baseline" in spike and len(spike["sources"]) == 1:
-        before = groups(*spike["baseline"], lambda by: not by)[-1]
-        rate = before["errors"] / amount(before, False)
-        assert spike["expected"] == pytest.approx(spike["total"] * rate, rel=0.01)
+    elif counts_errors and "total" in spike and "baseline" in spike:
+        now, before = (
+            {
+                str(group.get("values")): group
+                for group in by_source or groups(*period, lambda by: not by)[-1:]
+            }
+            for period in (window, spike["baseline"])
+            for by_source in [groups(*period, lambda by: by == ["source"])]
+        )
+        rates = {source: group["errors"] / amount(group, False) for source, group in before.items()}
+        expected = sum(amount(now[source], False) * rate for source, rate in rates.items())
+        assert spike["expected"] == pytest.approx(expected, rel=0.02)
 
     for cause in reply["causes"][:1]:
         segments = [set(segment.values()) for segment in cause["segments"]]

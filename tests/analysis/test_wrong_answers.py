@@ -2,6 +2,7 @@
 
 from bench.quality.driver import Driver
 from bench.quality.scenarios import Hour, at, log, table
+from spikeline.analysis.views import both
 from tests.analysis.figures import assert_reproducible
 
 ROUTES = ["/cart", "/checkout", "/search"]
@@ -113,7 +114,48 @@ def a_time_in_milliseconds_is_no_duration(hour):
     return [log("api", events)], "No spike", "timeMillis"
 
 
+def the_commonest_value_is_no_cause_of_a_rise_everywhere(hour):
+    events = [
+        hour.line(minute, hour.fails(minute, True, chance=0.3), method="GET" if n % 12 else "POST")
+        for n, minute in enumerate(hour.minutes(30))
+    ]
+    return [log("api", events)], "everywhere", "method=GET"
+
+
+def tenants_are_counted_in_a_log_that_is_keyed_by_service(hour):
+    events = [
+        hour.line(minute, hour.fails(minute, tenant in "ab"), service="api", tenant=tenant)
+        for tenant in "abcdef"
+        for minute in hour.minutes(4)
+    ]
+    return [log("api", events, "service")], "2 tenants were hit", "service was hit"
+
+
+def a_shared_change_names_the_tenants_in_a_log_of_errors(hour):
+    rows = [(-1000, {"id": f"t{n}", "plan": "team"}) for n in range(30)]
+    rows += [(39, {"id": f"t{n}", "plan": "enterprise"}) for n in range(3)]
+    events = [hour.line(minute, "failed", tenant_id=f"t{minute}") for minute in (3, 17, 28)]
+    events += [
+        hour.line(minute, "failed", tenant_id=f"t{hour.randrange(3)}") for minute in hour.minutes(6, 40)
+    ]
+    return [log("api", events, "tenant_id"), table("tenants", rows)], "in 3 values of tenant_id", "stands out"
+
+
+def latency_is_stated_by_a_figure_that_rose(hour):
+    """The quick routes slow down, and stay far below the p95."""
+    events = [
+        hour.line(minute, route=f"/r{n}", duration_ms=round(hour.uniform(1, 1.3) * took))
+        for n, minute in ((hour.randrange(60), each) for each in hour.minutes(20))
+        for took in [5000 if n < 10 else 100 if minute > 45 else 10]
+    ]
+    return [log("api", events)], "p50(duration_ms) is 1", "p95"
+
+
 TIMELINES = [
+    the_commonest_value_is_no_cause_of_a_rise_everywhere,
+    tenants_are_counted_in_a_log_that_is_keyed_by_service,
+    a_shared_change_names_the_tenants_in_a_log_of_errors,
+    latency_is_stated_by_a_figure_that_rose,
     a_host_that_was_replaced_is_not_silent,
     a_field_that_names_the_outcome_is_no_shift_in_the_mix,
     a_time_in_milliseconds_is_no_duration,
@@ -142,9 +184,24 @@ async def test_each_gets_the_right_answer(agent, http):
     assert wrong == {}
 
 
-async def test_a_window_that_could_not_be_judged_is_not_called_usual(agent, http):
+def test_a_query_keeps_the_questions_own_conditions():
+    asked = {"duration_ms": {"gte": 100}, "type": {"neq": "span"}}
+    assert both(asked, {"duration_ms": {"gte": 0}, "type": {"neq": "metric"}}) == {
+        "duration_ms": {"gte": 100},
+        "type": {"neq": ["span", "metric"]},
+    }
+
+
+async def test_a_fixed_window_with_no_spike_claims_nothing_false(agent, http):
     hour = Hour(1)
     events = [hour.line(minute, minute < 10 and hour.random() < 0.33) for minute in hour.minutes(30)]
     async with Driver(agent, http).holding(log("api", events)):
         reply = await agent.investigate_spike(spike_start=at(0), spike_end=at(10))
     assert "usual swings" not in reply["summary"]
+
+    # Nobody was hit, but the question still says whose changes matter.
+    events = [hour.line(minute, tenant_id=hour.choice([1, 2])) for minute in hour.minutes(6)]
+    rows = [(minute, {"id": key, "pool": minute}) for key in (1, 2) for minute in (-1000, 38)]
+    async with Driver(agent, http).holding(log("api", events, "tenant_id"), table("tenants", rows)):
+        reply = await agent.investigate_spike(where={"tenant_id": 1}, spike_start=at(40), spike_end=at(50))
+    assert [each["key"] for each in reply["changes"]] == ["1"]

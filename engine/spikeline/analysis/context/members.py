@@ -23,8 +23,8 @@ def with_changed_alike(population: Population, edits: Sequence[Edit]) -> Populat
     row_names = shared_row_names(edits)
     for edit in edits:
         if edit.diff and edit.owner and edit.kind == population.kind:
-            for group in by_new_value(edit, row_names):
-                alike[group].add(edit.owner)
+            for name in by_new_value(edit, row_names):
+                alike[name].add(edit.owner)
     cases, expected = population.tallies.cases, population.expected
     excess, is_raised = cases - expected, cases > 2 * expected
     rows = {key: row for row, key in enumerate(population.keys)} if alike else {}
