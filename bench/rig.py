@@ -1,5 +1,6 @@
 """What every suite runs on: one durable Postgres, and fresh Spikeline processes with default settings."""
 
+import compileall
 import tempfile
 import time
 from contextlib import asynccontextmanager, contextmanager
@@ -95,6 +96,9 @@ class Stopwatch:
 
 @contextmanager
 def open_rig(sizes):
+    # An installed copy has its bytecode, which PYTHONDONTWRITEBYTECODE would have each process make again.
+    for folder in ("engine", "server", "tools"):
+        compileall.compile_dir(Path(__file__).parents[1] / folder, quiet=1)
     # The source, the store and the sinks share one server, tuned as the private store is.
     tuning = {
         name: SETTINGS[name]

@@ -1,23 +1,26 @@
 """Each feature through MCP, REST, the command line and the console, on stores of several shapes."""
 
 import shutil
+import time
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from functools import partial
+from statistics import median
 from typing import NamedTuple
 
 import anyio
 import msgspec
 from playwright.async_api import async_playwright
 
-from bench.rig import BY_TENANT, milliseconds, until_upkeep_rests
+from bench.rig import BY_TENANT, until_upkeep_rests
 from bench.senders import requests
 from bench.tables import make_table
 from tests.console.conftest import OFFLINE
 from tests.support.agent import SPIKELINE, admin_http
 from tests.support.proxy import Proxy
 
-REPEATS = 2
+MAX_REPEATS = 5
+REPEAT_SECONDS = 0.3
+"""A call is repeated only until this much time has gone into it."""
 BATCH = 500
 NETWORK_IDLE_MILLISECONDS = 500
 """How long Playwright waits after a page's last request before it calls the page idle."""
@@ -100,60 +103,76 @@ async def load(rig, spikeline, http, store):
 
 
 @asynccontextmanager
-async def console(spikeline):
+async def console(browser, spikeline):
     """A browser tab that is signed in."""
     printed = await anyio.run_process(
         [*SPIKELINE, "console", "--no-browser"], env=spikeline.server.environment
     )
     [link] = (word for word in printed.stdout.decode().split() if word.startswith("http"))
-    async with (
-        async_playwright() as playwright,
-        await playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE) as browser,
-    ):
-        tab = await browser.new_page()
+    async with await browser.new_page() as tab:
         await tab.goto(link, wait_until="networkidle")
         yield tab
 
 
+async def milliseconds(call, max_repeats=MAX_REPEATS):
+    times = []
+    while len(times) < max_repeats and sum(times) < REPEAT_SECONDS:
+        start = time.perf_counter()
+        await call()
+        times.append(time.perf_counter() - start)
+    return median(times) * 1000
+
+
 async def time_each_way(spikeline, http, tab, feature):
+    """The first call fills the caches, for the other interfaces too."""
     method, path = feature.route.split()
 
-    async def by_mcp(_):
+    async def by_mcp():
         await getattr(spikeline.agent, feature.tool)(**feature.arguments)
 
-    async def by_rest(_):
+    async def by_rest():
         body = feature.arguments if method == "POST" else None
         (await http.request(method, path, json=body)).raise_for_status()
 
-    async def by_command(_):
+    async def by_command():
         await anyio.run_process([*SPIKELINE, *feature.command], env=spikeline.server.environment)
 
-    async def in_console(_):
-        await tab.goto("about:blank")
+    async def in_console():
         await tab.goto(f"{spikeline.server.url}/#/{feature.page}", wait_until="networkidle")
 
-    timed = partial(milliseconds, repeats=REPEATS)
-    times = {"MCP": await timed(by_mcp), "REST": await timed(by_rest)}
+    yield "first call", await milliseconds(by_mcp, 1)
+    yield "MCP", await milliseconds(by_mcp)
+    yield "REST", await milliseconds(by_rest)
     if feature.command:
-        times["command"] = await timed(by_command)
+        yield "command", await milliseconds(by_command)
     if feature.page:
-        times["console"] = await timed(in_console) - NETWORK_IDLE_MILLISECONDS
-    return times
+        await tab.goto("about:blank")
+        yield "console", await milliseconds(in_console, 1) - NETWORK_IDLE_MILLISECONDS
+        await tab.goto("about:blank")  # An open page goes on polling.
+
+
+async def time_store(rig, report, browser, store):
+    async with (
+        Proxy(rig.postgres.port) as proxy,
+        rig.spikeline(proxy if store.round_trip_seconds else None) as spikeline,
+        rig.database() as (url, source),
+        admin_http(spikeline.server.url) as http,
+    ):
+        await load(rig, spikeline, http, store)
+        await make_table(source, 1000, updated_at="now() - interval '1 year'")
+        table = {"connector": "postgres", "config": {"dsn": url, "table": "orders"}}
+        async with console(browser, spikeline) as tab:
+            await tab.goto("about:blank")
+            proxy.delay = store.round_trip_seconds / 2
+            for title, feature in features(table).items():
+                async for way, taken in time_each_way(spikeline, http, tab, feature):
+                    report.add(f"{title}, {store.name}, {way}", taken, "ms")
 
 
 async def run(rig, report):
-    for store in STORES:
-        async with (
-            Proxy(rig.postgres.port) as proxy,
-            rig.spikeline(proxy if store.round_trip_seconds else None) as spikeline,
-            rig.database() as (url, source),
-            admin_http(spikeline.server.url) as http,
-        ):
-            await load(rig, spikeline, http, store)
-            await make_table(source, 1000, updated_at="now() - interval '1 year'")
-            proxy.delay = store.round_trip_seconds / 2
-            table = {"connector": "postgres", "config": {"dsn": url, "table": "orders"}}
-            async with console(spikeline) as tab:
-                for title, feature in features(table).items():
-                    for way, time in (await time_each_way(spikeline, http, tab, feature)).items():
-                        report.add(f"{title}, {store.name}, {way}", time, "ms")
+    async with (
+        async_playwright() as playwright,
+        await playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE) as browser,
+    ):
+        for store in STORES:
+            await time_store(rig, report, browser, store)

@@ -1,12 +1,18 @@
 """Tables of other shapes, into the timeline and on to a new table, held against the usual one byte for byte."""
 
+from dataclasses import replace
+
 from bench.rig import milliseconds, until_delivered, until_upkeep_rests
 from bench.shapes import OF_EVENTS, OF_ROWS, USUAL
 from bench.suites.backfill import backfill
 from bench.tables import check_same_orders
 
+SHARE = 0.3
+"""Of the usual number of rows, since there are eleven tables."""
+
 
 async def _measure(rig, shape):
+    shape = replace(shape, share=shape.share * SHARE)
     async with (
         shape.database(rig) as (source_url, source),
         shape.database(rig) as (target_url, target),
