@@ -27,6 +27,11 @@ class Reply(BaseModel):
         return dict(mask(_as_json(self)))
 
 
+def skip_field_descriptions() -> None:
+    """For a process that shows no schema, before it imports its models. To read their docstrings is slow."""
+    Options.model_config["use_attribute_docstrings"] = Reply.model_config["use_attribute_docstrings"] = False
+
+
 def _as_json(value: object) -> object:
     if isinstance(value, Reply):
         # An optional entry is left out while it has no value.

@@ -22,6 +22,8 @@ from spikeline_server.cli import (
     token,
 )
 
+_COMMANDS_WITHOUT_SCHEMAS = ("status", "query", "sql", "investigate", "push", "token", "apply", "export")
+
 app = typer.Typer(
     help="Tables, APIs and telemetry on one timeline, and why errors spiked.",
     no_args_is_help=True,
@@ -72,6 +74,10 @@ def _before_any_command(
 def main() -> None:
     # What is imported lives as long as the process, so collecting waits until a command's work begins.
     gc.disable()
+    if sys.argv[1:2] and sys.argv[1] in _COMMANDS_WITHOUT_SCHEMAS:
+        from spikeline.core.models import skip_field_descriptions
+
+        skip_field_descriptions()
     # Redirected output on Windows has a legacy code page. What that lacks is written as an escape, such as \u2192.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -17,7 +17,8 @@ def apply(
     from spikeline.catalog.document import MAX_CATALOG_BYTES
     from spikeline.catalog.models import Application
     from spikeline_server.cli.opening import with_engine
-    from spikeline_server.cli.terminal import say, show_json, show_table
+    from spikeline_server.cli.running import show_json
+    from spikeline_server.cli.terminal import say, show_table
 
     application = Application(catalog=file.read(MAX_CATALOG_BYTES + 1), dry_run=dry_run)
     applied = with_engine(lambda engine: apply_catalog(engine, application), as_json=as_json)
@@ -36,7 +37,7 @@ def export(as_json: AsJson = False) -> None:
     """Print the sources, sinks and triggers as a catalog. It holds references, never secrets."""
     from spikeline.catalog.exporting import declared, export_catalog
     from spikeline_server.cli.opening import with_engine
-    from spikeline_server.cli.terminal import show_json
+    from spikeline_server.cli.running import show_json
 
     if as_json:
         show_json(with_engine(lambda engine: declared(engine.store), as_json=True))

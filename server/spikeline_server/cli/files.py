@@ -46,7 +46,8 @@ def push(
     """Send logs, JSON lines, CSV or Parquet to a source, as in `docker logs -f app | spikeline push app`."""
     from spikeline_server.cli.loading import expanded, load
     from spikeline_server.cli.opening import with_engine
-    from spikeline_server.cli.terminal import say, show_json
+    from spikeline_server.cli.running import show_json
+    from spikeline_server.cli.terminal import say
 
     options = {"format": format, "timezone": timezone, "date_order": date_order, "encoding": encoding}
     progress = with_engine(

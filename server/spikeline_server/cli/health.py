@@ -21,8 +21,7 @@ def status(
     """Show how the sources, sinks and triggers are doing."""
     from spikeline.overview import FAILING_STATES, overview
     from spikeline_server.cli.opening import with_engine
-    from spikeline_server.cli.running import reporting_failure
-    from spikeline_server.cli.terminal import show_json
+    from spikeline_server.cli.running import reporting_failure, show_json
 
     sections = with_engine(overview, as_json=as_json).as_json()
     if name is not None:
@@ -40,7 +39,8 @@ def doctor(as_json: AsJson = False) -> None:
     """Find what is wrong, and say how to mend it. Checks the keyring, the store, the port and all that is declared."""
     from spikeline.doctor import diagnose
     from spikeline_server.cli.opening import with_engine
-    from spikeline_server.cli.terminal import show_json, show_table
+    from spikeline_server.cli.running import show_json
+    from spikeline_server.cli.terminal import show_table
 
     diagnosis = with_engine(diagnose, as_json=as_json)
     if as_json:

@@ -63,10 +63,8 @@ def query(
     as_json: AsJson = False,
 ) -> None:
     """Read events, newest first, or count and measure them."""
-    from spikeline_server.cli.answers import show_groups, show_spans
-    from spikeline_server.cli.findings import show_events
     from spikeline_server.cli.opening import with_engine
-    from spikeline_server.cli.terminal import show_json
+    from spikeline_server.cli.running import show_json
 
     arguments = _given(
         **_scope(sources, where, since, until),
@@ -89,6 +87,9 @@ def query(
     if as_json:
         show_json(answer)
         return
+    from spikeline_server.cli.answers import show_groups, show_spans
+    from spikeline_server.cli.findings import show_events
+
     show_groups(answer.get("groups", []))
     show_spans(answer.get("spans", []))
     show_events(answer.get("events", ()))
@@ -107,15 +108,16 @@ def sql(
     as_json: AsJson = False,
 ) -> None:
     """Run one SELECT over the sources."""
-    from spikeline_server.cli.answers import show_rows, show_views
     from spikeline_server.cli.opening import with_engine
-    from spikeline_server.cli.terminal import show_json
+    from spikeline_server.cli.running import show_json
 
     arguments = _given(sql=statement, since=since, until=until)
     answer = with_engine(lambda engine: _read_sql_pages(engine, arguments), as_json=as_json)
     if as_json:
         show_json(answer)
         return
+    from spikeline_server.cli.answers import show_rows, show_views
+
     show_views(answer.get("views", []))
     show_rows(answer.get("columns", []), answer.get("rows", []))
     _show_note(answer)
@@ -150,9 +152,8 @@ def investigate(
     """Find an incident in errors, latency, traffic or metrics, and explain it."""
     from spikeline.analysis.models import Investigation
     from spikeline.validation import validate
-    from spikeline_server.cli.findings import show_findings
     from spikeline_server.cli.opening import with_engine
-    from spikeline_server.cli.terminal import show_json
+    from spikeline_server.cli.running import show_json
 
     arguments = _given(
         **_scope(sources, where, since, until),
@@ -176,6 +177,8 @@ def investigate(
     if as_json:
         show_json(found)
     else:
+        from spikeline_server.cli.findings import show_findings
+
         show_findings(found)
 
 

@@ -17,7 +17,8 @@ def resync(
     from spikeline.sinks.models import SinkCommand, SinkReply
     from spikeline.validation import validate
     from spikeline_server.cli.opening import with_engine
-    from spikeline_server.cli.terminal import say, show_json
+    from spikeline_server.cli.running import show_json
+    from spikeline_server.cli.terminal import say
 
     async def ask(engine: Engine) -> SinkReply:
         command = validate(SinkCommand, {"action": "accept" if accept else "resync", "name": sink})

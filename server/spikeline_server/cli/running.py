@@ -13,12 +13,10 @@ import anyio
 import typer
 from pydantic import ValidationError
 
-from spikeline.catalog.models import InvalidCatalog
 from spikeline.core import platform
 from spikeline.core.errors import InvalidInput, SpikelineError
 from spikeline.core.settings import Settings
 from spikeline.secrets import explain, install_log_redaction
-from spikeline_server.web.responses import failure_json
 
 Result = TypeVar("Result")
 
@@ -60,6 +58,9 @@ def reporting_failure(*, as_json: bool = False) -> Iterator[None]:
     except typer.Exit:
         raise
     except Exception as error:
+        from spikeline.catalog.models import InvalidCatalog
+        from spikeline_server.web.responses import failure_json
+
         if not isinstance(error, SpikelineError | OSError):
             logging.getLogger(__name__).exception("The command failed unexpectedly")
         lines = (
@@ -69,8 +70,12 @@ def reporting_failure(*, as_json: bool = False) -> Iterator[None]:
         )
         typer.echo("Error: " + "\n".join(map(printable, lines)), err=True)
         if as_json:
-            typer.echo(json.dumps(failure_json(error), indent=2))
+            show_json(failure_json(error))
         raise typer.Exit(1) from None
+
+
+def show_json(value: object) -> None:
+    print(json.dumps(value, indent=2), flush=True)
 
 
 def printable(text: str) -> str:

@@ -24,10 +24,6 @@ _PIPE_WIDTH = 10_000
 _always_fit = ContextVar("always_fit", default=False)
 
 
-def show_json(value: object) -> None:
-    print(json.dumps(value, indent=2), flush=True)
-
-
 def say(text: str, style: str = "") -> None:
     _console().print(Text(printable(text), style), soft_wrap=True)
 
