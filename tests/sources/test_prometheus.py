@@ -1,3 +1,4 @@
+import json
 import shutil
 import subprocess
 from datetime import datetime
@@ -197,3 +198,39 @@ async def test_headers_are_sent_and_keys_among_them_are_not_shown(agent):
         assert {name: api.calls[-1].headers[name] for name in headers} == headers
     assert "team-a" in str(created)
     assert "key-of-mimir" not in str(created)
+
+
+async def test_a_refused_range_is_halved_and_expired_steps_are_a_gap_that_stays_in_status(agent, store):
+    held_from = 0
+
+    def answer(call):
+        form = call.form
+        first, last = (round(float(form.get(name) or form["time"]) * 1000) for name in ("start", "end"))
+        times = range(first, last + 1, 60_000)
+        if len(times) > 8:
+            return Answer(
+                {"status": "error", "errorType": "execution", "error": "too many samples"}, status=422
+            )
+        values = [[time / 1000, "1"] for time in times if time >= held_from]
+        data = {"resultType": "matrix" if "step" in form else "vector", "result": [{"values": values}]}
+        return {"status": "success", "data": data}
+
+    async def miss(steps, expired):
+        nonlocal held_from
+        await agent.manage_source(action="pause", name="metrics")
+        position = json.loads(await store.fetchval("SELECT position::text FROM spikeline.logs"))
+        [watermark] = (entry for entry in position.values() if isinstance(entry, list))
+        watermark[0] -= (steps + 1) * 60_000
+        held_from = watermark[0] + expired * 60_000 + 1 if expired else 0
+        await store.execute("UPDATE spikeline.logs SET position = $1::text::jsonb", json.dumps(position))
+        before = (await agent.source("metrics"))["events"]
+        await agent.manage_source(action="resume", name="metrics")
+        source = await eventually(lambda: agent.source("metrics"), lambda source: source["state"] == "ok")
+        return source["events"] - before - 1, "gap" in source
+
+    with MockApi(answer) as api:
+        await create(agent, api.url, "up", poll="60s")
+        await agent.until_events("metrics", 1)
+        assert await miss(30, expired=0) == (30, False)
+        assert await miss(30, expired=20) == (10, True)
+        assert await miss(1, expired=0) == (1, True)

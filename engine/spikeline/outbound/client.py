@@ -36,6 +36,8 @@ class Request:
     method: str = "GET"
     headers: Mapping[str, str] = field(default_factory=dict)
     body: bytes | None = None
+    shown: str = ""
+    """Values of the request that the user has declared to be no secrets. The reply keeps them."""
 
     def moved_to(self, url: str) -> "Request":
         """The same request at a URL that a server named. Headers and body do not leave their own origin."""
@@ -107,7 +109,7 @@ class Client:
         # Secrets are masked, and the next page is looked for, in UTF-8. An error page may be in anything.
         with suppress(UnicodeDecodeError):
             content = as_utf8(content)
-        return Response(request.url, reply.status_code, reply.headers, content)
+        return Response(request.url, reply.status_code, reply.headers, content, request.shown)
 
     async def _begin(self, request: Request, origin: Scope) -> httpx2.Response:
         url = httpx2.URL(request.url)

@@ -32,11 +32,13 @@ class Response:
     headers: httpx2.Headers
     unmasked_body: bytes
     """Only for what goes back to the server, such as the link to the next page."""
+    shown: str = ""
+    """That of the request."""
 
     @cached_property
     def body(self) -> bytes:
         """Safe to store and to show, even where the server echoes a credential."""
-        return redact_bytes(self.unmasked_body)
+        return redact_bytes(self.unmasked_body, self.shown)
 
     @property
     def next_link(self) -> str | None:

@@ -88,9 +88,12 @@ def holds_secret(text: str) -> bool:
     )
 
 
-def redact_bytes(data: bytes) -> bytes:
-    """Masks the credentials that an API's reply echoes, before it is stored. The rest is the user's data."""
-    echoed = [form for form in known.echoable() if _bytes(form) in data]
+def redact_bytes(data: bytes, shown: str = "") -> bytes:
+    """Masks the credentials that an API's reply echoes, before it is stored. The rest is the user's data.
+
+    So is a value in `shown`, even if it was once taken for a secret.
+    """
+    echoed = [form for form in known.echoable() if _bytes(form) in data and form not in shown]
     for form in sorted(echoed, key=len, reverse=True):
         # Digits may stand as a JSON number, which has to stay one.
         data = re.sub(_bytes(known.pattern_of(form)), b"0" if form.isdigit() else MASK.encode(), data)

@@ -15,6 +15,10 @@ from spikeline.outbound.addresses import origin_of
 from spikeline.secrets import Vault, is_reference
 
 MAX_HEADERS = 100
+ECHO_WARNING = (
+    "The reply repeats a secret, which is stored as ***. If that value is no key, give it again, with its name in "
+    "not_secret."
+)
 
 
 def _settable(headers: dict[str, str]) -> dict[str, str]:
@@ -90,6 +94,18 @@ def revealer(vault: Vault, url: str) -> Swap:
         return (reference[1] or "") + await vault.reveal_for(reference[2], url) if reference else value
 
     return reveal
+
+
+def collector(values: list[str], not_secret: list[str]) -> Swap:
+    """Changes nothing, and gathers the values that have one of these names."""
+    names = {name.lower() for name in not_secret}
+
+    async def collect(name: str, value: str) -> str:
+        if name.lower() in names:
+            values.append(value)
+        return value
+
+    return collect
 
 
 async def swap_in_json(name: str, value: Any, swap: Swap) -> Any:

@@ -8,7 +8,7 @@ import pytest
 
 from spikeline.sources.api_keys import is_key
 from tests.sources.http_poll.conftest import create, items
-from tests.support.agent import ToolFailed
+from tests.support.agent import ToolFailed, eventually
 from tests.support.api import Answer, MockApi
 from tests.support.timeline import stored_events
 
@@ -119,3 +119,13 @@ def test_what_is_left_as_data(pair):
 async def test_a_key_in_the_path_makes_the_url_a_secret(agent, api, path, is_key):
     source = await create(agent, api, url=api.url + path)
     assert (api.calls[0].path, path not in str(source)) == (path, is_key)
+
+
+async def test_a_value_that_was_taken_for_a_key_is_stored_whole_once_it_is_declared_none(agent, api):
+    api.answer = [{"id": 1, "team": "t9f8e7d6c5b4a3"}]
+    url = f"{api.url}?team=t9f8e7d6c5b4a3"
+    assert "not_secret" in (await create(agent, api, url=url, id_field="id"))["warning"]
+    await agent.manage_source(action="update", name="api", config={"url": url, "not_secret": ["team"]})
+    assert "warning" not in await eventually(
+        lambda: agent.source("api"), lambda source: (source["events"], source["state"]) == (2, "ok")
+    )

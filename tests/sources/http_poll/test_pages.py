@@ -218,3 +218,11 @@ async def test_an_item_that_shifts_onto_the_next_page_is_stored_once(agent, api)
     api.answer = lambda call: pages.get(call.query["page"], [])
     await create(agent, api, url=f"{api.url}/?page=1")
     assert await stored_ids(agent) == [*range(5)]
+
+
+async def test_a_full_first_page_is_a_sign_of_more(agent, api):
+    api.answer = items(0, 3)
+    queries = {"ignored": "page=1&per_page=3", "short": "page=1&per_page=4", "unnumbered": "per_page=3"}
+    sources = [await create(agent, api, name, url=f"{api.url}?{query}") for name, query in queries.items()]
+    assert [source["state"] for source in sources] == ["error", "ok", "ok"]
+    assert "as many items" in sources[2]["warning"]

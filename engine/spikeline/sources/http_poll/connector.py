@@ -8,6 +8,7 @@ from spikeline.core.times import now
 from spikeline.outbound.addresses import check_url
 from spikeline.outbound.client import Client
 from spikeline.outbound.response import Response
+from spikeline.sources.api_keys import ECHO_WARNING
 from spikeline.sources.connector import Checked, Discovery, PullConnector
 from spikeline.sources.feed import Feed
 from spikeline.sources.http_poll import header_cursors, keys
@@ -48,9 +49,7 @@ class HttpPollConnector(PullConnector[HttpPollConfig]):
         if self.config.pagination.type == "auto":
             self._propose_pagination(proposal, endpoint, response)
         if response.body != response.unmasked_body:
-            proposal.warnings.append(
-                "The reply repeats a secret, which is masked. If that value is no key, list its name in not_secret."
-            )
+            proposal.warnings.append(ECHO_WARNING)
         return Discovery(
             proposed_config=stored_form(self.config) | proposal.options,
             reasons=proposal.reasons,

@@ -7,7 +7,7 @@ from urllib.parse import quote, unquote, unquote_plus, urlsplit
 from spikeline.core.masking import mask_text
 from spikeline.outbound.client import basic_authorization
 from spikeline.secrets import Vault, is_reference
-from spikeline.sources.api_keys import REFERENCE, Swap, address_of, keeper, revealer, swap_in_json
+from spikeline.sources.api_keys import REFERENCE, Swap, address_of, collector, keeper, revealer, swap_in_json
 from spikeline.sources.http_poll.config import HttpPollConfig
 
 _KEY_IN_PATH = re.compile(r"/(?:api[_-]?key|key|token|secret)[/=](?=[^/]*[0-9])[^/]{16,}", re.IGNORECASE)
@@ -26,6 +26,13 @@ async def revealed(config: HttpPollConfig, vault: Vault) -> HttpPollConfig:
     """The config as it is sent. Never store or show it."""
     url = await address_of(config.url, vault)
     return await _swapped(config.model_copy(update={"url": url}), revealer(vault, url))
+
+
+async def shown(config: HttpPollConfig) -> str:
+    """The values in a protected config that `not_secret` names, a line for each."""
+    values = [config.url.partition("?")[0]] if "path" in config.not_secret else []
+    await _swapped(config, collector(values, config.not_secret))
+    return "\n".join(values)
 
 
 def key_parameters(url: str) -> set[str]:

@@ -11,6 +11,7 @@ from spikeline.sources.http_poll.pages import FIRST, Endpoint, Page
 _PAGE_PARAMS = ("page", "page_number", "pageNumber", "pageNum", "page_no", "pageNo", "page[number]")
 _OFFSET_PARAMS = ("offset", "skip", "$skip", "$offset", "startAt", "startIndex", "page[offset]")
 _SIZE_PARAMS = ("limit", "$limit", "$top", "take", "count", "maxResults", "page[limit]")
+_PAGE_SIZE_NAMES = ("limit", "per_page", "perPage", "page_size", "pageSize", "page[size]", "maxResults")
 _CURRENT_PAGE_FIELDS = ("page", "current_page", "currentPage")
 _PAGE_COUNT_FIELDS = ("total_pages", "totalPages", "page_count", "pageCount", "last_page", "pages", "nbPages")
 _ITEM_COUNT_FIELDS = (
@@ -61,6 +62,13 @@ class Numbering:
             return False
         is_listing = self._is_listing or self._reply.holds_objects()
         return bool(self._response.next_link) or (is_listing and self._reply.names_a_next_page())
+
+    def is_full_first_page(self, endpoint: Endpoint) -> bool:
+        """Whether it has as many items as a page holds, and gives no other sign of whether more follow."""
+        if self._page != FIRST or self.has_more is not None or self._total_items is not None:
+            return False
+        asked = _largest(map(endpoint.parameter, {*_SIZE_PARAMS, *_PAGE_SIZE_NAMES}))
+        return self._items > 1 and self._items in (asked, self._stated(*_PAGE_SIZE_NAMES))
 
     def following(self, endpoint: Endpoint) -> Page | None:
         page = self._page

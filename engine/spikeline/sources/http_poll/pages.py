@@ -70,13 +70,16 @@ def detect(response: Response, payload_key: str | None) -> Pagination | None:
 class Endpoint:
     """The API with its secrets revealed, for one poll."""
 
-    def __init__(self, config: HttpPollConfig, key_parameters: set[str]) -> None:
+    def __init__(self, config: HttpPollConfig, key_parameters: set[str], shown: str) -> None:
         self._config = config
         self._key_parameters = key_parameters
+        self._shown = shown
 
     @classmethod
     async def of(cls, config: HttpPollConfig, vault: Vault) -> "Endpoint":
-        return cls(await keys.revealed(config, vault), keys.key_parameters(config.url))
+        return cls(
+            await keys.revealed(config, vault), keys.key_parameters(config.url), await keys.shown(config)
+        )
 
     @property
     def url(self) -> str:
@@ -102,7 +105,7 @@ class Endpoint:
             kind = "x-www-form-urlencoded" if isinstance(body, str) else "json"
             headers = {"Content-Type": f"application/{kind}", **headers}
             body = body if isinstance(body, str) else json.dumps(body)
-        request = Request(url, config.method, headers, None if body is None else body.encode())
+        request = Request(url, config.method, headers, None if body is None else body.encode(), self._shown)
         if page.link:
             request = request.moved_to(self._keyed(page.link, self._key_pairs()))
         return replace(request, headers={**request.headers, "If-None-Match": etag}) if etag else request

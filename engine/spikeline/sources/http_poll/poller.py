@@ -9,11 +9,13 @@ import anyio.lowlevel
 import anyio.to_thread
 
 from spikeline.core.errors import InvalidInput, SpikelineError, Unavailable
+from spikeline.core.masking import MASK
 from spikeline.core.tasks import task_group
 from spikeline.core.times import now
 from spikeline.outbound.client import Client
 from spikeline.outbound.response import Rejected, Response
 from spikeline.secrets import Vault
+from spikeline.sources.api_keys import ECHO_WARNING
 from spikeline.sources.feed import Feed
 from spikeline.sources.http_poll.config import HttpPollConfig
 from spikeline.sources.http_poll.dedup import DuplicateFilter
@@ -31,6 +33,10 @@ _UNREACHED = (
     "missing. If the first page is enough, set it to none."
 )
 _LOOPED = "The last page leads back to one already read. If items are missing, check pagination."
+_FULL = (
+    "The reply holds as many items as were asked for, so there may be more. Set pagination, or to none if these are "
+    "enough."
+)
 _INCOMPLETE = (
     "The API has more items than could be reached. Set pagination and payload_key as its manual says, or ask it for "
     "larger pages. If the first page is enough, set pagination to none."
@@ -56,6 +62,7 @@ class Poller:
         self._shaper = shaper
         self._progress = Progress(config, feed)
         self._longest_page = 0
+        self._has_masked = False
         self._cursor_param: str | None = None
         """The guess that the API has been seen to take."""
 
@@ -98,11 +105,12 @@ class Poller:
         self._feed.report("backfilling", pages=max_pages, warning=warning)
 
     def _report_end(self, last: PageResult, is_promised: bool, pages: int) -> None:
-        """`is_promised` says whether the last page that the API gave spoke of more."""
+        """`is_promised` says whether the last page that the API gave showed signs of more."""
         if last.warning == _INCOMPLETE or (is_promised and last.promises_more is None):
             self._feed.report("error", error="Items are missing.", pages=pages, warning=_INCOMPLETE)
         else:
-            self._feed.report("ok", pages=pages, warning=last.warning)
+            warnings = (last.warning, ECHO_WARNING if self._has_masked else None)
+            self._feed.report("ok", pages=pages, warning=" ".join(filter(None, warnings)) or None)
 
     async def _read(
         self,
@@ -132,7 +140,10 @@ class Poller:
         self, endpoint: Endpoint, page: Page, response: Response, duplicates: DuplicateFilter
     ) -> tuple[PageResult, list[NewEvent]]:
         config = self._config
-        events = list(self._shaper.events(items_of(response, config.payload_key), now()))
+        items = items_of(response, config.payload_key)
+        if response.body != response.unmasked_body:
+            self._has_masked |= any(MASK in item for item in items)
+        events = list(self._shaper.events(items, now()))
         self._longest_page = max(self._longest_page, len(events))
         numbering = Numbering(config.pagination, config.payload_key, response, page, len(events))
         pointed_to = endpoint.page_after(page, response)
@@ -141,7 +152,10 @@ class Poller:
             numbering.has_more or (page == FIRST and not following and numbering.hints_at_more)
         )
         warning: str | None = _INCOMPLETE if has_more else _LOOPED if following and events else None
-        promises_more: bool | None = bool(has_more or pointed_to)
+        is_full = config.pagination.type != "none" and numbering.is_full_first_page(endpoint)
+        if is_full and not following:
+            warning = warning or _FULL
+        promises_more: bool | None = bool(has_more or pointed_to or is_full)
         if is_repeat := _is_repeat(page, following, events, duplicates):
             following, warning, promises_more = instead_of(page), _UNREACHED, None
         elif following == page and 2 * sum(duplicates.were_seen(events)) > len(events):

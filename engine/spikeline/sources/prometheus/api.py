@@ -9,7 +9,7 @@ from spikeline.core.errors import InvalidInput
 from spikeline.outbound.client import Client, Request, basic_authorization
 from spikeline.outbound.response import Rejected
 from spikeline.secrets import Scope, Vault
-from spikeline.sources.api_keys import address_of, revealer, swap_in_json
+from spikeline.sources.api_keys import ECHO_WARNING, address_of, collector, revealer, swap_in_json
 from spikeline.sources.decode.json_items import storable
 from spikeline.sources.prometheus.config import PrometheusConfig
 
@@ -57,10 +57,11 @@ class _Series(msgspec.Struct, gc=False):
 
 
 class Prometheus:
-    def __init__(self, client: Client, url: str, headers: dict[str, str]) -> None:
+    def __init__(self, client: Client, url: str, headers: dict[str, str], shown: str) -> None:
         self._client = client
         self._url = url
         self._headers = headers
+        self._shown = shown
 
     @classmethod
     async def of(cls, config: PrometheusConfig, vault: Vault, client: Client) -> "Prometheus":
@@ -72,7 +73,9 @@ class Prometheus:
         elif config.username:
             password = await vault.reveal_for(config.password, url) if config.password else ""
             headers["Authorization"] = basic_authorization(config.username, password)
-        return cls(client, url, headers)
+        shown: list[str] = []
+        await swap_in_json("", config.headers, collector(shown, config.not_secret))
+        return cls(client, url, headers, "\n".join(shown))
 
     async def instant(self, promql: str, milliseconds: int) -> Result:
         return await self._evaluate("query", query=promql, time=_seconds(milliseconds))
@@ -104,17 +107,19 @@ class Prometheus:
     async def _call(self, path: str, form: bytes | None) -> _Reply:
         base, mark, query = self._url.partition("?")
         base = base.rstrip("/").removesuffix("/api/v1/query").removesuffix("/api/v1")
-        request = Request(f"{base}/api/v1/{path}{mark}{query}", headers=self._headers)
+        request = Request(f"{base}/api/v1/{path}{mark}{query}", headers=self._headers, shown=self._shown)
         if form:
             # A long expression would not fit in a URL.
             headers = self._headers | {"Content-Type": "application/x-www-form-urlencoded"}
-            request = Request(request.url, "POST", headers, form)
+            request = Request(request.url, "POST", headers, form, self._shown)
         response = await self._client.send(request)
         if response.status not in (400, 422) or b'"errorType"' not in response.body:
             response.require_success()
         reply: _Reply = self._decoded(storable(response.body), _Reply)
         if reply.status != "success":
             raise InvalidInput(f"Prometheus refused the query: {reply.error[:500]}.")
+        if response.body != response.unmasked_body:
+            reply.warnings = [*(reply.warnings or ()), ECHO_WARNING]
         return reply
 
     def _decoded(self, document: bytes | msgspec.Raw, shape: Any) -> Any:
