@@ -51,6 +51,7 @@ STDIO_NOTE = (
     "Ingest pauses when this client closes. Tables and APIs catch up when it opens again, and pushes are refused "
     "meanwhile. To keep ingest on, run `spikeline serve --http` as a service."
 )
+STDIO_PUSH_WARNING = "A sender that does not retry loses what it pushes while this client is closed."
 
 
 class SpikelineServer(MCPServer[None]):
@@ -108,6 +109,8 @@ class SpikelineServer(MCPServer[None]):
                 reply = await tool.call(self._engine, request)
             if self._lives_with_client and tool.name == "create_source" and isinstance(reply, OneSource):
                 reply.notes = [*(reply.notes or ()), STDIO_NOTE]
+                if reply.source and reply.source.ingest_url:
+                    reply.warnings = [*(reply.warnings or ()), STDIO_PUSH_WARNING]
             return reply
         if activity := self._engine.store.activity:
             raise Unavailable(

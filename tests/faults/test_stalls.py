@@ -8,9 +8,11 @@ import anyio
 import pytest
 
 from spikeline.core.errors import Unavailable
+from spikeline.core.times import now
 from spikeline.engine import open_engine
 from spikeline.postgres import watchdog
 from spikeline.runtime import supervisor
+from spikeline.sources.intake import commits
 from spikeline.sources.postgres.throttle import FEW_ROWS
 from spikeline.store.database import StoreUnavailable
 from spikeline.writer import grouping
@@ -87,6 +89,22 @@ async def test_a_push_in_a_black_hole_gets_the_true_answer_and_holds_up_no_other
         assert proxy.trapped.is_set()
         assert await push(2) == 200
         assert await stored(agent) == ([0, 1, 2] if status == 200 else [0, 2])
+
+
+async def test_a_push_that_may_be_stored_is_not_doubled_by_its_retry(proxy, settings, store_url, monkeypatch):
+    async def unreachable(*_):
+        raise StoreUnavailable("The store is unavailable.")
+
+    body = {"n": 1, "time": now().isoformat()}
+    async with hooks_through(proxy, settings, store_url) as (agent, _), admin_http(settings.url) as http:
+        with monkeypatch.context() as lost:
+            lost.setattr(commits, "was_committed", unreachable)
+            lost.setattr(commits, "CONFIRM_SECONDS", 0.01)
+            proxy.drop_after_commit(following=COPY)
+            for _ in range(2):
+                assert "may or may not" in (await http.post("/ingest/hooks", json=body)).text
+        assert (await http.post("/ingest/hooks", json=body)).json() == {"accepted": 0, "duplicates": 1}
+        assert await stored(agent) == [0, 1]
 
 
 async def test_a_server_that_stops_while_the_store_is_silent_tells_the_sender(proxy, settings, store_url):

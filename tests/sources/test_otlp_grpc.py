@@ -21,10 +21,10 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from spikeline.sources.decode import MAX_BODY_BYTES
 from spikeline_server.web import grpc_port
 from tests.sources.test_otlp import IDS, NANOS, PROTOBUF, as_message, request
-from tests.support.agent import ADMIN_TOKEN, eventually, free_port, in_process
+from tests.support.agent import ADMIN_TOKEN, admin_http, eventually, free_port, in_process
 
 EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
-DIRECT = [("grpc.enable_http_proxy", 0)]
+DIRECT = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
 SPAN = {**IDS, "name": "pay", "startTimeUnixNano": NANOS}
 
 
@@ -113,8 +113,12 @@ async def test_the_port_is_open_only_while_a_source_needs_it_and_nobody_else_has
 async def test_an_export_is_stored_again_only_if_its_sender_had_an_answer(settings, store):
     async with in_process(settings) as agent:
         await agent.create_source(name="otel", connector="otlp")
-        for _ in range(2):
+        for _ in range(2):  # On a new connection, as after an answer that was lost on the way.
             await export(settings, spans(SPAN), wait_for_ready=True)
+        assert (await agent.source("otel"))["events"] == 1
+        async with admin_http(settings.url) as http:
+            for headers in (PROTOBUF, PROTOBUF, PROTOBUF | {"X-Forwarded-For": "192.0.2.1"}):
+                await http.post("/v1/traces", content=spans(SPAN), headers=headers)
         assert (await agent.source("otel"))["events"] == 2
 
         late, later = (spans({**SPAN, "name": name}) for name in ("late", "later"))

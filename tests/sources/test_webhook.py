@@ -224,7 +224,7 @@ async def test_a_sinks_full_buffer_answers_429_and_blocks_the_source(agent, http
     await eventually(lambda: agent.source("hooks"), lambda source: source["state"] == "blocked")
 
 
-async def test_an_item_that_changes_back_is_stored_under_a_new_key(agent, http):
+async def test_an_item_that_changes_back_is_stored_under_a_new_key_or_days_later(agent, http, store):
     await create(agent, id_field="id")
     pushes = [
         *(("open", "a", 1), ("closed", "b", 1), ("open", "c", 1)),
@@ -237,6 +237,14 @@ async def test_an_item_that_changes_back_is_stored_under_a_new_key(agent, http):
         assert reply.json()["accepted"] == accepted, (state, key)
     batch = [{"id": 2, "state": state} for state in ("open", "closed", "closed", "open")]
     assert (await http.post("/ingest/hooks", json=batch, headers={"webhook-id": "f"})).json()["accepted"] == 3
+
+    async def accepted(*states):
+        replies = [await http.post("/ingest/hooks", json={"id": 3, "state": state}) for state in states]
+        return [reply.json()["accepted"] for reply in replies]
+
+    assert await accepted("open", "closed", "open") == [1, 1, 0]
+    await store.execute("UPDATE spikeline.seen SET seen_at = now() - interval '4 days'")
+    assert await accepted("closed", "open", "open", "closed", "open") == [0, 1, 0, 1, 0]
 
 
 async def test_well_known_senders_signatures_are_accepted_while_they_are_recent(agent, http):

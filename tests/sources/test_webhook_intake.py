@@ -10,7 +10,7 @@ import httpx2
 import pytest
 
 from spikeline.engine import open_engine
-from spikeline.sources.intake import bodies
+from spikeline.sources.intake import Sender, bodies
 from spikeline.sources.items import MAX_BODY_BYTES
 from spikeline.writer import grouping
 from tests.support.agent import (
@@ -151,7 +151,7 @@ async def test_concurrent_pushes_share_commits_and_one_that_the_store_refuses_fa
             return json.dumps({"message": message}).encode(), False
 
         headers = {"authorization": f"Bearer {ADMIN_TOKEN}"}
-        return await agent.engine.intake.receive("hooks", "/ingest/hooks", headers, read_chunk)
+        return await agent.engine.intake.receive("hooks", "/ingest/hooks", headers, read_chunk, Sender())
 
     await push("first")
     await store.execute("ALTER TABLE spikeline.events_1 ADD CHECK (text <> 'poison')")
@@ -219,6 +219,7 @@ async def test_a_kill_loses_no_acknowledged_push_and_resends_double_none(environ
 async def test_pushes_reach_the_server_that_a_desktop_client_started(environment, settings):
     async with over_stdio(environment) as agent, admin_http(settings.url) as http:
         created = await agent.create_source(name="hooks", connector="webhook")
+        assert "does not retry" in created["warnings"][-1]
         assert (await http.post(created["source"]["ingest_url"], json={"message": "hi"})).is_success
         assert [event["text"] for event in await agent.all_events()] == ["hi"]
 
@@ -236,3 +237,32 @@ async def test_a_paused_source_counts_the_pushes_that_it_refuses(agent, http, ho
     assert [await status_with(http, ADMIN_TOKEN) for _ in range(5)] == [503] * 5
     status = await agent.source("hooks")
     assert (status["state"], status["refused_pushes"]) == ("paused", 5)
+
+
+async def test_only_a_push_that_timed_out_and_has_its_own_time_makes_an_equal_one_a_retry(
+    http, store, hooks, settings
+):
+    timed_out, timeless, unawaited = sent = [
+        b'{"time": "2026-01-01T00:00:00Z"}',
+        b"{}",
+        b'{"time": "2026-01-01T00:00:01Z"}',
+    ]
+
+    async def send(body, seconds):
+        _, sender = await asyncio.open_connection("127.0.0.1", settings.port)
+        head = f"POST /ingest/hooks HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {ADMIN_TOKEN}\r\n"
+        sender.write(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
+        await asyncio.sleep(seconds)
+        sender.close()
+
+    async def accepted(body):
+        return (await http.post("/ingest/hooks", content=body)).json()["accepted"]
+
+    assert await accepted(b"{}") == 1
+    async with store.transaction():
+        await store.execute("SELECT FROM spikeline.logs FOR UPDATE")
+        await asyncio.gather(send(timed_out, 0.8), send(timeless, 0.8), send(unawaited, 0.02))
+        await asyncio.sleep(0.05)
+        second_tries = asyncio.gather(*map(accepted, sent))
+    assert await second_tries == [0, 1, 1]
+    assert await accepted(timed_out) == 1

@@ -8,12 +8,11 @@ from datetime import timedelta
 from operator import attrgetter
 from typing import Protocol, TypeVar
 
-import msgspec
-from xxhash import xxh3_128_digest
-
 from spikeline.postgres import Connection
-from spikeline.store.version_lookup import versions_of
+from spikeline.store.version_lookup import packed, versions_of
 
+RETRY_PERIOD = timedelta(days=3)
+"""As long as the most persistent of the well-known senders keep trying."""
 _OR_REPLACE = "ON CONFLICT (source_id, identity) DO UPDATE SET version = excluded.version, seen_at = now()"
 
 
@@ -38,7 +37,7 @@ async def without_repeats(connection: Connection, source_id: int, events: Sequen
     latest: dict[str, int] = dict(map(_IDENTITY_AND_VERSION, identified))
     # Most batches are all new. To try that costs half as much as to look first.
     if len(latest) == len(identified) and await connection.fetchval(
-        "SELECT spikeline.add_if_all_unseen($1, $2, $3::text::bigint[])", source_id, *_packed(latest)
+        "SELECT spikeline.add_if_all_unseen($1, $2, $3::text::bigint[])", source_id, *packed(latest)
     ):
         return list(events)
     stored = await _versions(connection, source_id, latest)
@@ -51,15 +50,7 @@ async def without_repeats(connection: Connection, source_id: int, events: Sequen
             changed[identity] = event.version
         fresh.append(event)
     if changed:
-        # Looking for a conflict costs half as much again, so it is left out where there can be none.
-        await connection.execute(
-            f"""
-            INSERT INTO spikeline.seen (source_id, identity, version)
-            SELECT $1, * FROM spikeline.unpacked_identities($2, $3::text::bigint[])
-            {"" if stored.keys().isdisjoint(changed) else _OR_REPLACE}
-            """,
-            *(source_id, *_packed(changed)),
-        )
+        await _insert(connection, source_id, changed, may_exist=not stored.keys().isdisjoint(changed))
     return fresh
 
 
@@ -69,10 +60,32 @@ async def _versions(connection: Connection, source_id: int, identities: Iterable
     return await versions_of(connection, source_id, identities, query)
 
 
-def _packed(versions: Mapping[str, int]) -> tuple[bytes, str]:
-    """The hashes as one string and the versions as text, since the driver is slow over an array's elements."""
-    hashes = b"".join(map(xxh3_128_digest, map(str.encode, versions)))
-    return hashes, "{" + msgspec.json.encode(list(versions.values())).decode()[1:-1] + "}"
+async def past_retrying(connection: Connection, source_id: int, identities: Iterable[str]) -> set[str]:
+    """Those of the identities that were stored so long ago that no sender would still be trying."""
+    query = f"""
+        SELECT version FROM spikeline.seen WHERE source_id = $1 AND identity = given.hash
+        AND seen_at + interval '{RETRY_PERIOD.total_seconds()} s' < now()
+    """
+    return set(await versions_of(connection, source_id, identities, query))
+
+
+async def renew(connection: Connection, source_id: int, identities: Sequence[str]) -> None:
+    """Has identities that guard against resends count as stored just now."""
+    if identities:
+        await _insert(connection, source_id, dict.fromkeys(identities, 0), may_exist=True)
+
+
+async def _insert(
+    connection: Connection, source_id: int, versions: Mapping[str, int], *, may_exist: bool
+) -> None:
+    # Looking for a conflict costs half as much again, so it is left out where there can be none.
+    await connection.execute(
+        f"""
+        INSERT INTO spikeline.seen (source_id, identity, version)
+        SELECT $1, * FROM spikeline.unpacked_identities($2, $3::text::bigint[]) {_OR_REPLACE if may_exist else ""}
+        """,
+        *(source_id, *packed(versions)),
+    )
 
 
 async def expire(connection: Connection, source_id: int, age: timedelta) -> None:

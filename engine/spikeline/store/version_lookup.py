@@ -1,7 +1,8 @@
-"""Looks up many names at once in a table that keeps a version under each name's hash."""
+"""Looks up and sends many names at once, for a table that keeps a version under each name's hash."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
+import msgspec
 from xxhash import xxh3_128_digest
 
 from spikeline.postgres import Connection
@@ -20,3 +21,9 @@ async def versions_of(
         *(source_id, sorted(by_hash)),
     )
     return {by_hash[hashed]: version for hashed, version in rows}
+
+
+def packed(versions: Mapping[str, int]) -> tuple[bytes, str]:
+    """The arguments of `spikeline.unpacked_identities`. They are not arrays, over whose elements the driver is slow."""
+    hashes = b"".join(map(xxh3_128_digest, map(str.encode, versions)))
+    return hashes, "{" + msgspec.json.encode(list(versions.values())).decode()[1:-1] + "}"

@@ -14,8 +14,6 @@ from spikeline.timeline.sealing import has_room_for, replace
 
 STEPS_PER_RETENTION = 8
 """Segments close, and events expire, this many times in one retention."""
-# Senders give up on resending well within this.
-MIN_RESEND_GUARD = timedelta(days=3)
 
 
 async def expire(store: Store, source_id: int, retention: timedelta) -> None:
@@ -61,8 +59,8 @@ async def expire(store: Store, source_id: int, retention: timedelta) -> None:
     if overdue_seq and store.disk.has_room():
         async with store.upkeep() as connection:
             await batches.delete_up_to(connection, source_id, overdue_seq)
-            await seen.expire(connection, source_id, max(retention, MIN_RESEND_GUARD))
-            await item_versions.expire(connection, source_id, max(retention, MIN_RESEND_GUARD))
+            await seen.expire(connection, source_id, max(retention, seen.RETRY_PERIOD))
+            await item_versions.expire(connection, source_id, max(retention, seen.RETRY_PERIOD))
 
 
 async def _releasable_seq(connection: Connection, source_id: int, cutoff: datetime) -> int:

@@ -1,5 +1,6 @@
 """OTLP's three gRPC services. A message is passed on undecoded, as the body of the same export over HTTP."""
 
+import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
@@ -11,7 +12,7 @@ from grpc import StatusCode
 from spikeline.core.errors import InvalidInput
 from spikeline.secrets import explain
 from spikeline.sources.decode import MAX_BODY_BYTES
-from spikeline.sources.intake import Intake
+from spikeline.sources.intake import Intake, Sender
 from spikeline.sources.otlp import replies
 from spikeline.sources.otlp.encoding import PROTOBUF, SIGNALS
 from spikeline_server.web.responses import error_response
@@ -69,10 +70,17 @@ async def _export(
             raise InvalidInput(_NO_MESSAGE)
         return message, False
 
+    async def near_deadline() -> None:
+        """An answer that is sent in its last quarter may come too late. A call that is given up is cancelled."""
+        await anyio.sleep(math.inf if (seconds := context.time_remaining()) is None else seconds * 3 / 4)
+
     headers = {name: value for name, value in context.invocation_metadata() or () if isinstance(value, str)}
     headers["content-type"] = PROTOBUF
+    source = headers.get("x-spikeline-source") or None
     try:
-        receipt = await intake.receive(headers.get("x-spikeline-source") or None, path, headers, read_message)
+        receipt = await intake.receive(
+            source, path, headers, read_message, Sender(context.peer(), near_deadline)
+        )
     except Exception as error:
         await context.abort(
             _CODES.get(error_response(error).status_code, StatusCode.INTERNAL), explain(error)

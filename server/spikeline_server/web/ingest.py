@@ -2,12 +2,11 @@
 
 import asyncio
 
-from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from spikeline.core.errors import InvalidInput, Unconfirmed
 from spikeline.secrets import explain
-from spikeline.sources.intake import Intake
+from spikeline.sources.intake import Intake, Sender
 from spikeline.sources.otlp import replies
 from spikeline.sources.otlp.encoding import JSON, PROTOBUF, SIGNALS, media_type
 from spikeline_server.web.responses import error_response, json_response
@@ -46,8 +45,10 @@ class Ingest:
         headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
         source = (headers.get("x-spikeline-source") or None) if signal else path[len(_PREFIX) :]
         content_type = PROTOBUF if signal and media_type(headers) == PROTOBUF else JSON
+        # Once the body is read, `receive` returns only when the sender hangs up.
+        sender = Sender(scope.get("client"), receive)
         try:
-            receipt = await self._intake.receive(source, path, headers, read_chunk)
+            receipt = await self._intake.receive(source, path, headers, read_chunk, sender)
         except (Exception, asyncio.CancelledError) as failure:
             # A server that is stopping cancels what outlasts its grace period.
             error = failure if isinstance(failure, Exception) else Unconfirmed(_STOPPED)
@@ -59,8 +60,6 @@ class Ingest:
             status, more_headers = 200, []
             if signal:
                 body = replies.success(content_type, signal, receipt.rejected)
-                if await Request(scope, receive).is_disconnected():
-                    self._intake.note_unanswered(receipt)
             else:
                 body = b'{"accepted":%d,"duplicates":%d}' % (receipt.stored, receipt.duplicates)
         described = [(b"content-type", content_type.encode()), (b"content-length", b"%d" % len(body))]

@@ -1,5 +1,6 @@
 """The way in for everything that is pushed."""
 
 from spikeline.sources.intake.receiver import Intake, Receipt
+from spikeline.sources.intake.retries import Sender
 
-__all__ = ["Intake", "Receipt"]
+__all__ = ["Intake", "Receipt", "Sender"]

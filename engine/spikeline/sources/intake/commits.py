@@ -6,7 +6,7 @@ from itertools import chain
 import anyio
 
 from spikeline.core.errors import Unconfirmed
-from spikeline.sources.intake.dedup import PendingPush, track_unkeyed_items, without_resends
+from spikeline.sources.intake.dedup import PendingPush, without_resends
 from spikeline.store.database import Store, StoreUnavailable
 from spikeline.store.jobs import Job
 from spikeline.store.log import Append, NewEvent, appending, was_committed
@@ -15,6 +15,21 @@ from spikeline.store.log import Append, NewEvent, appending, was_committed
 EVENTS_PER_WRITE = 10_000
 CONFIRM_SECONDS = 5
 CONFIRM_PAUSE_SECONDS = 0.1
+
+
+class UnconfirmedCommit(Unconfirmed):
+    def __init__(self, store: Store, append: Append) -> None:
+        super().__init__("The store was lost during the commit")
+        self._store, self._append = store, append
+
+    async def was_stored(self) -> bool:
+        """Asks the store, and raises this error while that cannot be reached."""
+        with anyio.move_on_after(CONFIRM_SECONDS, shield=True):
+            while True:
+                with suppress(StoreUnavailable):
+                    return await was_committed(self._store, self._append)
+                await anyio.sleep(CONFIRM_PAUSE_SECONDS)
+        raise self
 
 
 async def commit(store: Store, source: Job, pushes: list[PendingPush]) -> list[int]:
@@ -30,19 +45,8 @@ async def commit(store: Store, source: Job, pushes: list[PendingPush]) -> list[i
             if len(stored) < len(events):
                 kept = set(map(id, stored))
                 batches = [[event for event in batch if id(event) in kept] for batch in batches]
-            unkeyed = [batch for batch, push in zip(batches, pushes, strict=True) if not push.identity]
-            await track_unkeyed_items(append, unkeyed)
     except (Exception, anyio.get_cancelled_exc_class()):  # The group's time-out comes as a cancellation.
-        if not (append and append.stored_at and await _is_stored_after_all(store, append)):
+        # A sender that is refused sends again, which would double a push that was stored after all.
+        if not (append and append.stored_at and await UnconfirmedCommit(store, append).was_stored()):
             raise
     return list(map(len, batches))
-
-
-async def _is_stored_after_all(store: Store, append: Append) -> bool:
-    """A sender that is refused sends again, which doubles a push that has no id and was stored."""
-    with anyio.move_on_after(CONFIRM_SECONDS, shield=True):
-        while True:
-            with suppress(StoreUnavailable):
-                return await was_committed(store, append)
-            await anyio.sleep(CONFIRM_PAUSE_SECONDS)
-    raise Unconfirmed("The store was lost during the commit")

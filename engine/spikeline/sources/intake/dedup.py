@@ -1,21 +1,17 @@
-"""Tells a push that is sent again from one that only looks like it.
+"""Drops what a sender's keys and ids show to be sent again.
 
-An idempotency key marks a whole push. An `id_field` marks an item: one whose id and content were ever stored is
-dropped, since it may be a late retry. But a push with a new key is no retry. So of `open`, `closed`, `open` under
-three keys all three are stored, and only an item that equals the last one with its id is dropped.
+An idempotency key marks a whole push, and an `id_field` an item. An item that equals the last one with its id is
+dropped. One that equals an older one has changed back, as in `open`, `closed`, `open`, or is a late retry. It is no
+retry if its push has a new key, or if that older one is from before any sender would still be trying.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
 from spikeline.sources.items.shaping import id_and_version
-from spikeline.store import item_versions
+from spikeline.store import item_versions, seen
 from spikeline.store.log import Append, NewEvent
-
-MAX_ANSWERS_KEPT = 10_000
 
 
 class PendingPush(NamedTuple):
@@ -24,35 +20,8 @@ class PendingPush(NamedTuple):
     """All of its events are dropped if a push with this identity has been stored."""
 
 
-class Answers:
-    """The bodies that this process has lately answered, or is about to.
-
-    OTLP has no idempotency key. Its senders repeat a request only if they got no answer, so a body that was stored
-    and is not among these is a retry. One that is among them was sent twice on purpose.
-    """
-
-    def __init__(self) -> None:
-        self._digests: dict[str, None] = {}
-
-    @contextmanager
-    def answering(self, digest: str) -> Iterator[bool]:
-        """Gives whether the body may be a retry. If the block fails or is cancelled, it counts as unanswered."""
-        is_known = digest in self._digests
-        self._digests[digest] = None
-        if len(self._digests) > MAX_ANSWERS_KEPT:
-            self.forget(next(iter(self._digests)))
-        try:
-            yield not is_known
-        except BaseException:
-            self.forget(digest)
-            raise
-
-    def forget(self, digest: str) -> None:
-        self._digests.pop(digest, None)
-
-
 async def without_resends(append: Append, pushes: list[PendingPush]) -> list[list[NewEvent]]:
-    """The events to write for each push. Writing them drops the items that are repeats."""
+    """The events to write for each push. Writing them drops the repeats among those with other identities."""
     # A push is recorded once, as its first event under the push's identity.
     markers = {
         place: events[0]._replace(identity=identity, version=0)
@@ -64,35 +33,47 @@ async def without_resends(append: Append, pushes: list[PendingPush]) -> list[lis
         [] if place in markers and id(markers[place]) not in new else push.events
         for place, push in enumerate(pushes)
     ]
-    keyed = [event for place in markers for event in batches[place]]
-    if any(map(id_and_version, keyed)):
-        changed = set(map(id, await _changed_items(append, keyed)))
-        for place in markers:
-            # With no identity, they are not judged again when they are written.
-            batches[place] = [
-                event._replace(identity=None) for event in batches[place] if id(event) in changed
-            ]
-    return batches
+    events = list(chain.from_iterable(batches))
+    if not any(map(id_and_version, filter(attrgetter("identity"), events))):
+        return batches
+    keyed = {id(event) for place in markers for event in batches[place]}
+    changed = set(map(id, await _changed_items(append, events, keyed)))
+    # With no identity, they are not judged again when they are written.
+    return [[_without_identity(event) for event in batch if id(event) in changed] for batch in batches]
 
 
-async def _changed_items(append: Append, events: list[NewEvent]) -> list[NewEvent]:
-    """Those that are new, or differ from the last one with their id."""
+async def _changed_items(append: Append, events: list[NewEvent], keyed: set[int]) -> list[NewEvent]:
+    """Those that are new or have changed back. `keyed` has the `id()` of each whose push has a new key."""
     connection, source_id = append.connection, append.source.id
     items = list(map(id_and_version, events))
-    last = await item_versions.read(connection, source_id, (item[0] for item in items if item))
     new = set(map(id, await append.without_repeats(events)))
-    kept = []
+    last: dict[str, int] = {}
+    old: set[str] = set()
+    if len(new) < len(events):
+        repeats = {
+            event.identity: item
+            for event, item in zip(events, items, strict=True)
+            if event.identity and item and id(event) not in new
+        }
+        last = await item_versions.read(connection, source_id, (item_id for item_id, _ in repeats.values()))
+        old = await seen.past_retrying(connection, source_id, repeats)
+    kept, changed, reverted = [], {}, []
     for event, item in zip(events, items, strict=True):
-        if id(event) in new or (item and last.get(item[0], item[1]) != item[1]):
-            kept.append(event)
-            last.update([item] if item else [])
-    await item_versions.write(connection, source_id, last)
+        if item and event.identity:
+            item_id, version = item
+            if id(event) not in new:
+                is_retry = id(event) not in keyed and event.identity not in old
+                if is_retry or last.get(item_id, version) == version:
+                    continue
+                reverted.append(event.identity)
+            last[item_id] = changed[item_id] = version
+        elif id(event) not in new:
+            continue
+        kept.append(event)
+    await item_versions.write(connection, source_id, changed)
+    await seen.renew(connection, source_id, reverted)
     return kept
 
 
-async def track_unkeyed_items(append: Append, stored: list[list[NewEvent]]) -> None:
-    """Keeps the last versions right in a source that gets pushes both with and without keys."""
-    connection, source_id = append.connection, append.source.id
-    items = filter(None, map(id_and_version, filter(attrgetter("identity"), chain.from_iterable(stored))))
-    if (first := next(items, None)) and await item_versions.has_any(connection, source_id):
-        await item_versions.write(connection, source_id, dict([first, *items]))
+def _without_identity(event: NewEvent) -> NewEvent:
+    return tuple.__new__(NewEvent, (*event[:-2], None, 0))  # `_replace` takes three times as long.

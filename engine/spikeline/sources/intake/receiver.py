@@ -25,9 +25,10 @@ from spikeline.sources.connector import Push, PushConnector
 from spikeline.sources.decode.json_items import MAX_ITEMS
 from spikeline.sources.intake import tokens
 from spikeline.sources.intake.bodies import MemoryBudget, ReadChunk, Upload, decompress, is_compressed
-from spikeline.sources.intake.dedup import Answers, PendingPush
+from spikeline.sources.intake.dedup import PendingPush
 from spikeline.sources.intake.endpoints import ConnectorOf, EndpointCache, PushEndpoint
 from spikeline.sources.intake.refusals import Paused, Refusals
+from spikeline.sources.intake.retries import ReceivedAnswers, Sender, UnansweredPushes
 from spikeline.store.database import Store
 from spikeline.store.log import NewEvent, Superseded
 
@@ -54,8 +55,6 @@ class Receipt(NamedTuple):
     stored: int
     duplicates: int
     rejected: Sequence[str]
-    digest: str = ""
-    """Identifies the body, for `note_unanswered`."""
 
 
 class Intake:
@@ -65,7 +64,7 @@ class Intake:
         self._store, self._vault, self._admin_token = store, vault, admin_token
         self._endpoints = EndpointCache(store, connector_of)
         self._refusals = Refusals(store)
-        self._answers = Answers()
+        self._answers, self._unanswered = ReceivedAnswers(), UnansweredPushes()
         self._budget = MemoryBudget()
         self._decompressing = anyio.CapacityLimiter(1)
         self._reading = asyncio.Lock()
@@ -75,7 +74,12 @@ class Intake:
         return await tokens.issue(self._store, self._vault, source_name)
 
     async def receive(
-        self, source_name: str | None, path: str, headers: Mapping[str, str], read_chunk: ReadChunk
+        self,
+        source_name: str | None,
+        path: str,
+        headers: Mapping[str, str],
+        read_chunk: ReadChunk,
+        sender: Sender,
     ) -> Receipt:
         """Returns once the push is committed. Without a name, the token picks the source."""
         upload = Upload(self._budget, read_chunk, headers)
@@ -85,7 +89,7 @@ class Intake:
                 endpoint = self._endpoints.by_name.get(source_name or "")
                 try:
                     endpoint = await self._authenticate(source_name, path, headers, upload)
-                    return await self._store_push(endpoint, path, headers, upload)
+                    return await self._store_push(endpoint, path, headers, upload, sender)
                 except Exception as error:
                     if _may_be_outdated(error) and not upload.has_failed:
                         await self._endpoints.refresh()
@@ -96,10 +100,6 @@ class Intake:
                     raise
         finally:
             upload.release()
-
-    def note_unanswered(self, receipt: Receipt) -> None:
-        """Call it if the sender left before its answer, so that its retry is not stored."""
-        self._answers.forget(receipt.digest)
 
     async def _authenticate(
         self, name: str | None, path: str, headers: Mapping[str, str], upload: Upload
@@ -134,7 +134,7 @@ class Intake:
         return candidates[0]
 
     async def _store_push(
-        self, endpoint: PushEndpoint, path: str, headers: Mapping[str, str], upload: Upload
+        self, endpoint: PushEndpoint, path: str, headers: Mapping[str, str], upload: Upload, sender: Sender
     ) -> Receipt:
         connector = endpoint.connector
         if not connector.takes(path):
@@ -153,21 +153,29 @@ class Intake:
             events, rejected = list(decoded.events), decoded.rejected
         else:
             events, rejected = await self._read_in_turns(connector, push)
+        stored = await self._commit_once(endpoint, push, events, sender)
+        return Receipt(stored, len(events) - stored, rejected)
 
-        async def commit(identity: str | None, digest: str = "") -> Receipt:
-            size = len(body) + len(events) * ROW_BYTES
-            stored = await endpoint.commits.submit(PendingPush(events, identity), size)
-            return Receipt(stored, len(events) - stored, rejected, digest)
+    async def _commit_once(
+        self, endpoint: PushEndpoint, push: Push, events: list[NewEvent], sender: Sender
+    ) -> int:
+        """Stores the events unless the push is a retry. Returns how many were new."""
 
-        if key := next(filter(None, map(headers.get, _KEY_HEADERS)), None):
+        def submit(identity: str | None = None) -> asyncio.Future[int]:
+            size = len(push.body) + len(events) * ROW_BYTES
+            return endpoint.commits.submit(PendingPush(events, identity), size)
+
+        if key := next(filter(None, map(push.headers.get, _KEY_HEADERS)), None):
             # With the body in it, a key that is used again for something else loses nothing.
-            return await commit(f"push {key} {xxh3_128_hexdigest(body)}")
+            return await submit(f"push {key} {xxh3_128_hexdigest(push.body)}")
         # Records with no times of their own may well be equal without being the same.
-        if connector.retries_unanswered and any(event.time != push.arrival for event in events):
-            digest = f"body {endpoint.source.id} {xxh3_128_hexdigest(body)}"
-            with self._answers.answering(digest) as may_be_retry:
-                return await commit(digest if may_be_retry else None, digest)
-        return await commit(None)
+        if all(event.time == push.arrival for event in events):
+            return await submit()
+        digest = f"body {endpoint.source.id} {xxh3_128_hexdigest(push.body)}"
+        if not endpoint.connector.retries_unanswered:
+            return await self._unanswered.store_once(digest, sender, submit)
+        with self._answers.answering(digest, sender, push.headers) as may_be_retry:
+            return await submit(digest if may_be_retry else None)
 
     async def _read_in_turns(
         self, connector: PushConnector[Any], push: Push
