@@ -3,6 +3,7 @@
 import asyncio
 import re
 from contextlib import asynccontextmanager, suppress
+from urllib.parse import urlsplit
 
 import anyio
 import pytest
@@ -23,7 +24,14 @@ LEDGER_UPDATE = re.compile(rb"SET commits = ")
 
 
 @pytest.fixture
-async def proxy(postgres):
+async def proxy(store_url):
+    async with Proxy(urlsplit(store_url).port) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+async def table_proxy(postgres):
+    """For a source's or a sink's database, which may be on another server than the store."""
     async with Proxy(postgres.port) as proxy:
         yield proxy
 
@@ -153,52 +161,52 @@ async def test_a_server_that_meets_a_black_hole_as_it_opens_the_store_tries_agai
 
 
 async def test_a_sink_is_taken_over_from_a_process_that_vanished_within_a_statement(
-    proxy, settings, warehouse, warehouse_url
+    table_proxy, settings, warehouse, warehouse_url
 ):
     await warehouse.execute("CREATE TABLE copy (n int PRIMARY KEY)")
     async with in_process(settings) as agent, admin_http(settings.url) as http:
         await agent.create_source(name="hooks", connector="webhook")
-        config = {"endpoint": proxy.url(warehouse_url), "table": "copy", "inputs": ["hooks"]}
+        config = {"endpoint": table_proxy.url(warehouse_url), "table": "copy", "inputs": ["hooks"]}
         await agent.manage_sink(action="create", name="copy", config=config | {"batch_timeout_ms": 10})
         # It has written its rows and is about to move the ledger. Postgres times out no such session.
-        proxy.black_hole_at(LEDGER_UPDATE, delivered=True)
+        table_proxy.black_hole_at(LEDGER_UPDATE, delivered=True)
         await http.post("/ingest/hooks", json=[{"n": 1}, {"n": 2}])
-        await eventually(proxy.trapped.is_set)
+        await eventually(table_proxy.trapped.is_set)
     async with in_process(settings) as successor:
         await eventually(lambda: successor.sink("copy"), lambda sink: sink["sent"] == 2, 10)
     assert await warehouse.fetchval("SELECT count(*) FROM copy") == 2
 
 
 async def test_a_sink_ends_the_session_of_an_attempt_that_it_gave_up(
-    proxy, agent, http, warehouse, warehouse_url
+    table_proxy, agent, http, warehouse, warehouse_url
 ):
     await warehouse.execute("CREATE TABLE copy (n int PRIMARY KEY)")
     await agent.create_source(name="hooks", connector="webhook")
     config = {
-        "endpoint": proxy.url(warehouse_url),
+        "endpoint": table_proxy.url(warehouse_url),
         "table": "copy",
         "inputs": ["hooks"],
         "batch_timeout_ms": 10,
     }
     await agent.manage_sink(action="create", name="copy", config=config | {"request.timeout_secs": 1})
-    proxy.black_hole_at(LEDGER_UPDATE, delivered=True)
+    table_proxy.black_hole_at(LEDGER_UPDATE, delivered=True)
     await http.post("/ingest/hooks", json=[{"n": 1}, {"n": 2}])
     await eventually(lambda: agent.sink("copy"), lambda sink: sink["sent"] == 2, 10)
-    assert proxy.trapped.is_set()
+    assert table_proxy.trapped.is_set()
 
 
 async def test_a_backfill_in_a_black_hole_starts_again_and_leaves_no_session(
-    proxy, agent, app, app_url, monkeypatch
+    table_proxy, agent, app, app_url, monkeypatch
 ):
     monkeypatch.setattr(watchdog, "SILENCE_SECONDS", 1)
     await app.execute(
         f"CREATE TABLE wide AS SELECT generate_series(1, {FEW_ROWS + 1}) AS id, repeat('x', 2000)"
     )
-    proxy.black_hole_at(COPY, delivered=True)
-    config = {"dsn": proxy.url(app_url), "table": "wide", "cursor_column": "id"}
+    table_proxy.black_hole_at(COPY, delivered=True)
+    config = {"dsn": table_proxy.url(app_url), "table": "wide", "cursor_column": "id"}
     await agent.create_source(name="wide", connector="postgres", config=config)
     assert (await agent.until_events("wide", FEW_ROWS + 1))["events"] == FEW_ROWS + 1
-    assert proxy.trapped.is_set()
+    assert table_proxy.trapped.is_set()
     await app.execute("SET lock_timeout = '5s'; ALTER TABLE wide ADD note text")
 
 
@@ -218,13 +226,13 @@ async def test_a_backfill_that_is_silent_but_working_is_left_alone(agent, app, a
 
 
 async def test_a_session_that_the_server_ends_between_two_statements_is_a_passing_fault(
-    proxy, settings, store_url, app
+    proxy, settings, store_url, store
 ):
     async with hooks_through(proxy, settings, store_url) as (agent, _):
         with pytest.raises(StoreUnavailable):
             async with agent.engine.store.writing() as connection:
                 # The notice of the end then arrives a while before the end itself.
                 proxy.close_delay = 1
-                await app.execute("SELECT pg_terminate_backend($1, 5000)", connection.get_server_pid())
-                await app.execute("SELECT pg_sleep(0.1)")
+                await store.execute("SELECT pg_terminate_backend($1, 5000)", connection.get_server_pid())
+                await store.execute("SELECT pg_sleep(0.1)")
                 await connection.execute("SELECT 1")
