@@ -143,12 +143,12 @@ async def _add_unsealed(
             files = found[segment.source_id]
             if segment in pushed_down:
                 pushdown = wanted.pushdown_for(segment.source_id)
-                rows = await store.local.rows(store.reading, segment, files.overlap(segment), pushdown)
+                rows = await store.local.rows(store.listing, segment, files.overlap(segment), pushdown)
                 (files.parts if pushdown.is_rollup else searched[segment.source_id]).extend(rows)
             elif wanted.read_once:
-                files.parts.extend(await store.local.rows(store.reading, segment, files.overlap(segment)))
+                files.parts.extend(await store.local.rows(store.listing, segment, files.overlap(segment)))
             else:
-                files.parts.extend(await store.local.tail(store.reading, segment))
+                files.parts.extend(await store.local.tail(store.listing, segment))
 
     # In sealing's order, so that the two share their work and no table is dropped before its turn.
     pending = reversed([*await _within(store, others, wanted.since, wanted.until), *pushed_down])
