@@ -34,7 +34,9 @@ async def without_resends(append: Append, pushes: list[PendingPush]) -> list[lis
         for place, push in enumerate(pushes)
     ]
     events = list(chain.from_iterable(batches))
-    if not any(map(id_and_version, filter(attrgetter("identity"), events))):
+    # One source gives only one kind of identity.
+    first = next(filter(attrgetter("identity"), events), None)
+    if not (first and id_and_version(first)):
         return batches
     keyed = {id(event) for place in markers for event in batches[place]}
     changed = set(map(id, await _changed_items(append, events, keyed)))

@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
@@ -32,10 +33,10 @@ from spikeline.sources.intake.retries import ReceivedAnswers, Sender, Unanswered
 from spikeline.store.database import Store
 from spikeline.store.log import NewEvent, Superseded
 
-# A small body is read at once. A larger one is read in turns, and one past the second size is decoded in a thread.
+# Bodies past the first size are read one at a time, and those past the second are decoded in a thread.
 SMALL_BYTES = 32 << 10
 INLINE_BYTES = 2 << 20
-EVENTS_PER_TURN = 128
+EVENTS_PER_TURN = 32
 ROW_BYTES = 50
 """What storing an event costs beyond its payload."""
 PAUSED_RETRY_SECONDS = 10
@@ -148,11 +149,8 @@ class Intake:
             body = await anyio.to_thread.run_sync(decompress, body, limiter=self._decompressing)
             upload.reserve(len(body))
         push = Push(body, headers, path, now())
-        if len(body) <= SMALL_BYTES:
-            decoded = connector.read(push)
-            events, rejected = list(decoded.events), decoded.rejected
-        else:
-            events, rejected = await self._read_in_turns(connector, push)
+        async with self._reading if len(body) > SMALL_BYTES else nullcontext():
+            events, rejected = await _read_in_turns(connector, push)
         stored = await self._commit_once(endpoint, push, events, sender)
         return Receipt(stored, len(events) - stored, rejected)
 
@@ -177,23 +175,22 @@ class Intake:
         with self._answers.answering(digest, sender, push.headers) as may_be_retry:
             return await submit(digest if may_be_retry else None)
 
-    async def _read_in_turns(
-        self, connector: PushConnector[Any], push: Push
-    ) -> tuple[list[NewEvent], Sequence[str]]:
-        """One push at a time, and with pauses, so that Postgres stores the one before it meanwhile."""
-        async with self._reading:
-            if len(push.body) <= INLINE_BYTES:
-                decoded = connector.read(push)
-            else:
-                decoded = await anyio.to_thread.run_sync(connector.read, push)
-            events: list[NewEvent] = []
-            rest = iter(decoded.events)
-            while turn := list(islice(rest, EVENTS_PER_TURN)):
-                events += turn
-                if len(events) > MAX_ITEMS:
-                    raise TooLarge(f"The body holds more than {MAX_ITEMS:,} events. Send fewer at a time.")
-                await asyncio.sleep(0)
-        return events, decoded.rejected
+
+async def _read_in_turns(connector: PushConnector[Any], push: Push) -> tuple[list[NewEvent], Sequence[str]]:
+    """Each pause lets the commit of earlier pushes send its next statement, so that Postgres works meanwhile."""
+    if len(push.body) <= INLINE_BYTES:
+        decoded = connector.read(push)
+    else:
+        decoded = await anyio.to_thread.run_sync(connector.read, push)
+    events: list[NewEvent] = []
+    rest = iter(decoded.events)
+    while turn := list(islice(rest, EVENTS_PER_TURN)):
+        events += turn
+        if len(events) > MAX_ITEMS:
+            raise TooLarge(f"The body holds more than {MAX_ITEMS:,} events. Send fewer at a time.")
+        if len(turn) == EVENTS_PER_TURN:
+            await asyncio.sleep(0)
+    return events, decoded.rejected
 
 
 def _may_be_outdated(error: Exception) -> bool:
