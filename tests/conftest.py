@@ -13,7 +13,11 @@ from spikeline.core.settings import Settings
 from tests.support.agent import ADMIN_TOKEN, admin_http, free_port, in_process
 from tests.support.citus import Citus, wipe
 from tests.support.keyring import isolated_environment
-from tests.support.postgres import Postgres, connected
+from tests.support.postgres import connected
+from tests.support.shared_postgres import SharedPostgres
+
+# Otherwise each server that a test starts would compile every module again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -41,7 +45,7 @@ def anyio_backend():
 
 @pytest.fixture(scope="session")
 def postgres():
-    with Postgres() as server:
+    with SharedPostgres() as server:
         yield server
 
 
@@ -66,7 +70,8 @@ def store_url(postgres, request):
         wipe(url := request.getfixturevalue("citus_url"))
         yield url
     else:
-        with postgres.database() as url:
+        # Other tests may be about a store's first start, or its upgrade.
+        with postgres.database(postgres.migrated if "agent" in request.fixturenames else "template1") as url:
             yield url
 
 

@@ -216,10 +216,11 @@ def test_what_a_message_mentions_is_not_its_level_or_time(fields):
 
 
 def test_a_source_that_mixes_shapes_reads_each_as_it_would_alone():
-    bodies = [*LOGS.values(), *REQUESTS.values(), {"id": 1}, {"level": "purple"}] * 2
-    random.Random(1).shuffle(bodies)
+    bodies = [*LOGS.values(), *REQUESTS.values(), {"id": 1}, {"level": "purple"}]
+    cases = [(body, read(body)) for body in bodies] * 2
+    random.Random(1).shuffle(cases)
     shaper = Shaper(ItemOptions(), "logs")
-    assert [read(body, shaper) for body in bodies] == [read(body) for body in bodies]
+    assert [read(body, shaper) for body, _ in cases] == [alone for _, alone in cases]
 
 
 def test_keys_that_never_repeat_do_not_hide_a_level():

@@ -67,20 +67,23 @@ class Postgres(ThrowawayPostgres):
         """What the server has logged lately."""
         return self.cluster.log.read_text()
 
-    def create_database(self):
+    def create_database(self, template="template1"):
         """Make an empty database, and return its URL."""
         name = f"test_{secrets.token_hex(6)}"
-        self.psql(self.url(), f"CREATE DATABASE {name}")
+        self._administer(f"CREATE DATABASE {name} TEMPLATE {template}")
         return self.url(name)
 
     @contextmanager
-    def database(self):
+    def database(self, template="template1"):
         """An empty database that goes again, since a server with thousands takes long to remove."""
-        url = self.create_database()
+        url = self.create_database(template)
         try:
             yield url
         finally:
-            self.psql(self.url(), f"DROP DATABASE {url.rpartition('/')[2]} (FORCE)")
+            self._administer(f"DROP DATABASE {url.rpartition('/')[2]} (FORCE)")
+
+    def _administer(self, statement):
+        self.psql(self.url(), statement)
 
     def psql(self, url, file_or_sql):
         return psql(url, file_or_sql)

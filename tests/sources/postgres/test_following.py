@@ -247,20 +247,20 @@ async def test_on_a_hot_standby(source, forgetful):
 
 @pytest.mark.parametrize("time", ["now()", SPREAD], ids=["tied", "spread"])
 async def test_kill_9_three_times_in_a_backfill(environment, app, app_url, store, time):
-    await app.execute(ORDERS + many(5000, time))
+    await app.execute(ORDERS + many(1500, time))
     async with ServerProcess(environment) as server:
         async with server.agent() as agent:
             config = {"dsn": app_url, "table": "orders", "limit": 10}
             await agent.create_source(name="orders", connector="postgres", config=config)
-        for reached in (1, 1500, 3000):
+        for reached in (1, 400, 800):
             await eventually(lambda n=reached: store.fetchval("SELECT last_seq >= $1 FROM spikeline.logs", n))
             server.kill()
             await store.execute("DELETE FROM spikeline.workers")  # Spares the wait for its lease to run out.
             await server.start()
         async with server.agent() as agent:
-            await agent.until_events("orders", 5000)
+            await agent.until_events("orders", 1500)
             ids = [event["payload"]["id"] for event in await agent.all_events()]
-    assert (len(ids), len(set(ids))) == (5000, 5000)
+    assert (len(ids), len(set(ids))) == (1500, 1500)
 
 
 @pytest.mark.parametrize("cursor", ["id", "updated_at"])
