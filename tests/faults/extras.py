@@ -6,6 +6,7 @@ import itertools
 import json
 import random
 from contextlib import suppress
+from datetime import UTC, datetime
 
 from tests.faults.checker import compare
 from tests.faults.schema import POLL, SINK_OPTIONS
@@ -85,8 +86,9 @@ class Extras:
 
     def _append(self, items):
         """Rotates as logrotate does with `delaycompress`."""
+        written = datetime.now(UTC).isoformat()
         with self._log.open("a") as log:
-            log.write("".join(json.dumps(item) + "\n" for item in items))
+            log.write("".join(json.dumps(item | {"time": written}) + "\n" for item in items))
         if self._dice.random() < 0.03:
             previous = self._log.with_suffix(".log.1")
             if previous.exists():

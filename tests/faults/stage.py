@@ -65,6 +65,7 @@ async def open_stage(folder, processes, program, shared=None, *, pooled=False, p
         environment = isolated_environment(folder / "home") | {
             "SPIKELINE_HOME": str(folder / "home"),
             "SPIKELINE_TOKEN": ADMIN_TOKEN,
+            "PYTHONDONTWRITEBYTECODE": "",  # Or each restart would compile every module again.
             "SPIKELINE_FILES": str(folder / "files"),
             **({} if private else {"SPIKELINE_STORE": store.proxied_url}),
         }
