@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bench.quality.detection import has_false_alarm
-from spikeline.analysis.detection import Panel, error_panel, find_anomalies, judge_window
+from spikeline.analysis.detection import Panel, find_anomalies, judge_window
 from spikeline.analysis.signals.gauges import metric_tests
 
 
@@ -12,7 +12,7 @@ def errors(seed, lift=1.0, traffic=2000):
     rng = np.random.default_rng(seed)
     totals = rng.poisson(traffic * rng.lognormal(0, 0.6, (1, 60)))
     failed = rng.binomial(totals, np.minimum(0.01 * rng.lognormal(0, 0.25, 60) * lift, 1))
-    return error_panel(failed.astype(float), totals.astype(float))
+    return Panel(failed.astype(float), totals.astype(float), "binomial", may_lead=True)
 
 
 def step(*windows, lift=10):
@@ -57,7 +57,7 @@ def test_an_earlier_incident_is_no_part_of_a_later_ones_baseline():
 def test_two_bursts_in_a_short_series_do_not_hide_each_other():
     errors = np.array([[240, 1000, 200, 180, 170, 830]], float)
 
-    found = find_anomalies(error_panel(errors, np.full_like(errors, 10_000)))
+    found = find_anomalies(Panel(errors, np.full_like(errors, 10_000), "binomial", may_lead=True))
 
     assert sorted(each.start for each in found) == [1, 5]
 

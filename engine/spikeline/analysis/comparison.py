@@ -61,6 +61,11 @@ class Comparison:
         in_either = any_of(period.sql for period in self.periods)
         return self.view.during(*self.periods).union(columns, in_either, *conditions, tail=tail)
 
+    def grouped(self, columns: RelationSql, *conditions: str | RelationSql) -> str:
+        """See `Selection.grouped`."""
+        in_either = any_of(period.sql for period in self.periods)
+        return self.view.during(*self.periods).grouped(columns, in_either, *conditions)
+
     async def by_source(
         self, conditions: Sequence[RelationSql] = (lambda _: "true",)
     ) -> list[dict[str, Contrast]]:
@@ -69,9 +74,9 @@ class Comparison:
         def columns(relation: Relation) -> str:
             met = bit_mask_sql(condition(relation) for condition in conditions)
             sums = f"count(*), sum({TOTAL_SQL})::DOUBLE, sum({self.signal.cases_sql(relation)})::DOUBLE"
-            return f"{relation.stream.id:d}, {self.window.sql}, {met}, {sums}"
+            return f"source_id, {self.window.sql}, {met}, {sums}"
 
-        sql = self.union(columns, tail="GROUP BY 2, 3")
+        sql = self.grouped(columns)
         rows = defaultdict(list)
         for source_id, is_during, *rest in await self.view.snapshot.fetch(sql) if self.view.relations else ():
             rows[source_id, is_during].append(rest)

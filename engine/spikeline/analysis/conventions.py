@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from spikeline.store.columnar.sql import first_of, quote
+from spikeline.store.columnar.sql import first_of, is_duration
 from spikeline.timeline.relation import Relation
 
 MIN_DISTINCT_LIMIT = 50
@@ -90,7 +90,7 @@ def sender_name(relation: Relation) -> str | None:
 def service_sql(relation: Relation) -> str:
     """An event that names no service belongs to one that is named like its source."""
     name = service_name(relation)
-    return first_of([*([relation.value(name)] if name else []), quote(relation.stream.name)], "VARCHAR")
+    return first_of([*([relation.value(name)] if name else []), "source_name"], "VARCHAR")
 
 
 def has_spans(relation: Relation) -> bool:
@@ -153,7 +153,11 @@ def durations(relation: Relation) -> list[Duration]:
         if info.types & {"number", "string"}
         and not any(_EPOCH_MILLIS.fullmatch(str(each)) for each in info.examples)
     )
-    found = filter(None, map(duration_named, names))
+    found = (
+        # One that is written with its unit is read in milliseconds.
+        each._replace(unit="ms") if any(map(is_duration, relation.fields[each.field].examples)) else each
+        for each in filter(None, map(duration_named, names))
+    )
     return sorted(found, key=lambda each: not _DURATION.search(words(each.field)))
 
 

@@ -8,19 +8,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from itertools import chain
-from math import ceil, floor
+from math import ceil, floor, log2
+from typing import NamedTuple
 
 import numpy as np
 
 from spikeline.analysis.arrays import Floats
 from spikeline.analysis.causes import Column, Cube
 from spikeline.analysis.comparison import Comparison, Contrast
+from spikeline.analysis.conventions import sender_name
 from spikeline.analysis.dimensions import Dimension, dimensions_of
 from spikeline.analysis.periods import MICROSECOND, MINUTE, Grid
 from spikeline.timeline.relation import TOTAL_SQL, Relation
 
 MAX_UNSAMPLED_EVENTS = 50_000
 SAMPLE_EVENTS = 24_000
+MAX_SOURCES_SAMPLED_APART = 8
 MIN_BASELINE_BUCKETS = 6
 MAX_BUCKETS = 2_000
 _HASH_RANGE = 1 << 24
@@ -29,6 +32,8 @@ _HASH_RANGE = 1 << 24
 @dataclass(frozen=True)
 class SourceCube:
     source: str
+    sender: str | None
+    """The dimension that names an event's service."""
     dimensions: list[Dimension]
     columns: list[Column]
     bucket: Floats
@@ -55,12 +60,63 @@ def cube_grid(comparison: Comparison, width: timedelta) -> Grid:
     return Grid(*window, max(width, baseline.length / MAX_BUCKETS, MICROSECOND))
 
 
-async def fetch_cube(
-    comparison: Comparison, relation: Relation, grid: Grid, counts: Mapping[str, Contrast]
-) -> SourceCube:
+async def fetch_cubes(comparison: Comparison, grid: Grid, counts: Mapping[str, Contrast]) -> list[SourceCube]:
+    """One for each source that has events in either period."""
+    relations = comparison.view.relations
+    if not relations:
+        return []
+    dimensions = {each: dimensions_of(each, comparison.signal.bad or ()) for each in relations}
+    width = max(map(len, dimensions.values()))
+    during = max(sum(each.during.events for each in counts.values()), 1) if is_sampled(counts) else None
+    samples = {each: _sample_sql(comparison, each, counts, during) for each in relations}
+
+    def columns(relation: Relation) -> str:
+        total, cases, chance, of_case, of_other = samples[relation]
+        values = [*(each.sql for each in dimensions[relation]), *["NULL::VARCHAR"] * width][:width]
+        return f"""
+            source_id, min(seq) AS first_seq, {grid.bucket_sql} AS bucket,
+            sum({total} / {chance}) AS all_events, sum({cases} / {chance}) AS cases,
+            1 / least({of_case}, 1) AS case_weight, 1 / least({of_other}, 1) AS other_weight
+            {"".join(f", {sql} AS value_{index}" for index, sql in enumerate(values))}
+        """
+
+    sql = comparison.grouped(
+        columns,
+        lambda each: f"{samples[each].total} > 0",
+        lambda each: f"hash(seq) % {_HASH_RANGE} < {_HASH_RANGE} * {samples[each].chance}",
+    )
+    # The order breaks ties between causes.
+    fetched = await comparison.view.snapshot.fetch_arrays(f"SELECT * FROM ({sql}) ORDER BY source_id, first_seq")
+    source_ids, _, *arrays = fetched.values()
+    parts = []
+    for relation, own in dimensions.items():
+        rows = slice(*np.searchsorted(source_ids, [relation.stream.id, relation.stream.id + 1]))
+        bucket, totals, found, case_weight, other_weight, *cells = (each[rows] for each in arrays)
+        if len(bucket):
+            values = [Column.of(each.tolist()) for each in cells[: len(own)]]
+            totals, sender = np.maximum(totals, found), sender_name(relation)
+            weights = case_weight, other_weight
+            parts.append(SourceCube(relation.stream.name, sender, own, values, bucket, totals, found, *weights))
+    return parts
+
+
+class _Sample(NamedTuple):
+    """Expressions for what an event stands for, and for the chance that it is read."""
+
+    total: str
+    cases: str
+    chance: str
+    of_case: str
+    of_other: str
+
+
+def _sample_sql(
+    comparison: Comparison, relation: Relation, counts: Mapping[str, Contrast], all_during: int | None
+) -> _Sample:
+    """`all_during` is the window's events in all sources, or None if nothing is left out."""
     source, cases = relation.stream.name, comparison.signal.cases_sql(relation)
     total = cases if source in comparison.timed else TOTAL_SQL
-    of_case, of_other = _chances_sql(comparison, source, counts) if is_sampled(counts) else ("1", "1")
+    of_case, of_other = _chances_sql(comparison, source, counts, all_during) if all_during else ("1", "1")
     # An event that stands for many is that many times as likely to be taken.
     chance = f"least(greatest(({cases}) * {of_case}, ({total} - {cases}) * {of_other}), 1)"
     if relation.stream.profile.reading.count_field:
@@ -68,42 +124,27 @@ async def fetch_cube(
     elif all(part.counts_events_singly for part in relation.files.parts):
         # The same, with the signal's condition worked out only once.
         chance = f"least(CASE WHEN {comparison.signal.is_case_sql(relation)} THEN {of_case} ELSE {of_other} END, 1)"
-    dimensions = dimensions_of(relation, comparison.signal.bad or ())
-    values = "".join(f", {each.sql} AS value_{index}" for index, each in enumerate(dimensions))
-    sql = comparison.of([relation]).union(
-        lambda _: (
-            f"""
-            {grid.bucket_sql} AS bucket, sum({total} / {chance}) AS all_events, sum({cases} / {chance}) AS cases,
-            1 / least({of_case}, 1) AS case_weight, 1 / least({of_other}, 1) AS other_weight {values}
-            """
-        ),
-        f"{total} > 0",
-        f"hash(seq) % {_HASH_RANGE} < {_HASH_RANGE} * {chance}",
-        # The order breaks ties between causes.
-        tail="GROUP BY ALL ORDER BY min(seq)",
-    )
-    bucket, totals, found, case_weight, other_weight, *cells = (
-        await comparison.view.snapshot.fetch_arrays(sql)
-    ).values()
-    columns = [Column.of(column.tolist()) for column in cells]
-    return SourceCube(
-        source, dimensions, columns, bucket, np.maximum(totals, found), found, case_weight, other_weight
-    )
+    return _Sample(total, cases, chance, of_case, of_other)
 
 
-def _chances_sql(comparison: Comparison, source: str, counts: Mapping[str, Contrast]) -> tuple[str, str]:
+def _chances_sql(
+    comparison: Comparison, source: str, counts: Mapping[str, Contrast], all_during: int
+) -> tuple[str, str]:
     """The chance that a case is taken, and that another event is, which differ between the periods."""
     during, before, _ = counts[source]
     # Half of the room is shared equally among the sources, and half by size.
-    share = 1 / len(counts) + during.events / max(sum(each.during.events for each in counts.values()), 1)
+    share = 1 / len(counts) + during.events / all_during
     room = SAMPLE_EVENTS * share / (4 if source in comparison.timed else 8)
 
-    def chance(now: int, then: int) -> str:
-        return f"(CASE WHEN {comparison.window.sql} THEN {room / max(now, 1):e} ELSE {room / max(then, 1):e} END)"
+    def chance(*events: int) -> str:
+        chances = [room / max(each, 1) for each in events]
+        if len(counts) > MAX_SOURCES_SAMPLED_APART:
+            # Sources with the same chances share a scan.
+            chances = [min(2.0 ** round(log2(each)), 1) for each in chances]
+        return f"(CASE WHEN {comparison.window.sql} THEN {chances[0]:e} ELSE {chances[1]:e} END)"
 
-    return chance(during.cases, before.cases), chance(
-        during.total - during.cases, before.total - before.cases
-    )
+    of_case = chance(during.cases, before.cases)
+    return of_case, chance(during.total - during.cases, before.total - before.cases)
 
 
 def joined(comparison: Comparison, grid: Grid, parts: list[SourceCube], names: Names) -> Cube:
@@ -144,9 +185,20 @@ def joined(comparison: Comparison, grid: Grid, parts: list[SourceCube], names: N
         error_weight=np.concatenate([part.case_weight for part in parts]),
         other_weight=np.concatenate([part.other_weight for part in parts]),
         declared=len(declared),
-        sources=sources,
+        sources=_concatenated(dict(enumerate(map(_senders, parts))), sizes),
         identities=identities,
     )
+
+
+def _senders(part: SourceCube) -> Column:
+    """Each row's source. Its services that sent only cases are set apart, to be compared with time."""
+    names, codes = [each.name for each in part.dimensions], np.zeros(len(part.bucket), np.intp)
+    if part.sender in names:
+        services = part.columns[names.index(part.sender)].codes
+        has_others = np.bincount(services, part.total - part.cases) > 0
+        has_past = np.bincount(services, part.bucket < 0) > 0
+        codes += (has_past & ~has_others)[services]
+    return Column([part.source, f"{part.source} (only errors)"], codes)
 
 
 def _concatenated(pieces: Mapping[int, Column], sizes: list[int]) -> Column:

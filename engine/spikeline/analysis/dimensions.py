@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from spikeline.analysis.conventions import identifies_something, words
 from spikeline.analysis.symptoms import is_symptom
-from spikeline.store.columnar.sql import quote
 from spikeline.timeline.profile import OWN_NAMES
 from spikeline.timeline.relation import Relation
 
@@ -62,7 +61,7 @@ def dimensions_of(relation: Relation, outcomes: Collection[str] = ()) -> list[Di
     ]
     if not profile.primary:
         # An event with no key takes its source's name, which is no entity.
-        dimensions.append(Dimension("key", f"nullif(key, {quote(relation.stream.name)})", True, True, True))
+        dimensions.append(Dimension("key", "nullif(key, source_name)", True, True, True))
     skipped |= {label.read_field for label in profile.labels}
     fields = [name for name in relation.fields if name not in skipped and _is_category(relation, name)]
     for field in sorted(fields, key=lambda field: not _is_identity(relation, field)):

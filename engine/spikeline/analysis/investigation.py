@@ -22,6 +22,7 @@ from spikeline.analysis.report.details import in_detail
 from spikeline.analysis.report.reply import calm_reply, incident_reply
 from spikeline.analysis.report.size import cut_to_size
 from spikeline.analysis.roles import role_of
+from spikeline.analysis.signals.backlog import row_streams
 from spikeline.analysis.signals.signal import Priority
 from spikeline.analysis.signals.survey import Survey, survey
 from spikeline.analysis.views import View
@@ -104,7 +105,8 @@ async def _detect(stack: AsyncExitStack, store: Store, request: Investigation, a
     surroundings = Surroundings(store, everything, Entities(everything), tables)
     if not (extent := await _extent(view, asked)):
         return _Detection(view, surroundings, [], [])
-    own_tables = View(Selection(tables, where, source_ids={stream.id for stream in streams}), request.where)
+    rows = await stack.enter_async_context(snapshot(store, row_streams(view)))
+    own_tables = View(Selection(rows, where), request.where)
     surveys = await for_each(partial(survey, store, request, view, own_tables), asked.scans(extent))
     findings = [each for one in surveys for each in one.findings]
     return _Detection(view, surroundings, surveys, await incidents_of(store, surveys[0].scan, findings))
@@ -121,7 +123,7 @@ async def _extent(view: View, asked: Asked) -> Period | None:
         else:
             to_scan.append((relation, part))
     if to_scan:
-        rows = await view.snapshot.fetch(events.in_files(to_scan).union(lambda _: "min(time), max(time)"))
+        rows = await view.snapshot.fetch(events.in_files(to_scan).grouped(lambda _: "min(time), max(time)"))
         times += [time.replace(tzinfo=UTC) for row in rows for time in row if time]
     return Period(min(times), max(times)) if times and max(times) >= asked.period.since else None
 

@@ -1,5 +1,6 @@
 """Reads metrics as levels over time: a gauge as it is, a counter as its rate, and a histogram as its mean."""
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -7,7 +8,7 @@ import msgspec
 import numpy as np
 
 from spikeline.analysis.arrays import Floats
-from spikeline.analysis.conventions import service_sql
+from spikeline.analysis.conventions import identifies_something, service_sql
 from spikeline.analysis.periods import Grid, Period
 from spikeline.core.models import as_text
 from spikeline.store.columnar.sql import first_of
@@ -82,7 +83,8 @@ async def read_metrics(selection: Selection, grid: Grid) -> Metrics:
             series.append(_series(relation, name, service, reading, payload))
             levels.append(np.full(grid.size, np.nan))
             levels[-1][buckets] = values
-    return _with_means(Metrics(series, np.reshape(levels, (len(series), grid.size)), grid, is_complete))
+    read = Metrics(series, np.reshape(levels, (len(series), grid.size)), grid, is_complete)
+    return _with_means(_with_leading_zeros(read))
 
 
 def _levels_sql(selection: Selection, relation: Relation, grid: Grid) -> str:
@@ -138,6 +140,24 @@ def _series(
     attributes = {key: as_text(value) for key, value in flatten(fields) if isinstance(value, str | int)}
     named_by = next((key for key in ("__name__", "name") if point.get(key) == name), "type")
     return Series(relation.stream.name, name, service, attributes, reading, {named_by: name})
+
+
+def _with_leading_zeros(read: Metrics) -> Metrics:
+    """A counter such as `requests{code="500"}` has no points until it counts something. Till then, its rate was 0.
+
+    That is known only while the same sender reported the metric's other series: a new pod had no rate at all.
+    """
+    siblings = defaultdict(list)
+    for row, series in enumerate(read.series):
+        if series.reading == "rate":
+            named = series.attributes.items()
+            sender = (each for each in named if identifies_something(each[0]) or each[0].startswith("resource"))
+            siblings[series.source, series.name, series.service, frozenset(sender)].append(row)
+    for rows in (each for each in siblings.values() if len(each) > 1):
+        known = np.isfinite(read.levels[rows])
+        is_early = (np.cumsum(known, axis=1) == 0) & known.any(axis=0)
+        read.levels[rows] = np.where(is_early, 0, read.levels[rows])
+    return read
 
 
 def _with_means(read: Metrics) -> Metrics:

@@ -111,7 +111,7 @@ class Parameters:
 
     # Signals
     errors_only_share: float = 0.9
-    """A source with this share of errors is taken to log no successes."""
+    """A source or service with this share of errors and warnings is taken to log no successes."""
     first_errors_span: timedelta = timedelta(minutes=25)
     """Such a source's very first errors are a spike if they span no more than this. Otherwise they are its norm."""
     part_lift: float = 3.0
@@ -135,8 +135,34 @@ class Parameters:
     """...unless this many entities have them at once..."""
     max_bursts: int = 5
     """...or the rise is larger than this many of the largest."""
+    retry_span: timedelta = timedelta(seconds=30)
+    retry_share: float = 0.5
+    """How long such a burst may last, and the share of a rise that bursts must explain."""
     mix_share: float = 0.6
     """A rise is dismissed if more traffic from a part that always fails more explains this share of it."""
+    steady_rate_lift: float = 2.0
+    symptom_rate: float = 0.5
+    """That part's own rate must have grown by less than the first, and usually be below the second."""
+    steady_traffic_lift: float = 1.3
+    plain_excess: int = 5_000
+    """A steep rise of this many errors, in traffic that grew by less than that factor, is not searched by segment."""
+    missed_share: float = 0.5
+    """What one part lost or gained must show in the others to this share, or it has only moved."""
+    min_events_for_loss: int = 300
+    min_dip: float = 0.03
+    """A source is searched for a lost segment only if it has that many events, and they dip by this share."""
+    min_turns: int = 8
+    odd_turns: float = 0.1
+    """A source reports at a fixed interval if that many of its pauses are alike, but for this share at either end."""
+    min_pile: int = 12
+    """How many rows a state must gain."""
+    final_state_ratio: float = 2
+    """A state is final if this many times as many rows enter it as leave it."""
+    rare_state_share: float = 0.1
+    """A final state that usually takes less than this share of the rows is judged by its share."""
+    recent_days: tuple[int, ...] = (1, 2, 3)
+    habit_evidence: float = 3.0
+    """The days that may show a daily habit, and the log likelihood ratio that a rise on one of them needs."""
     daily_slack: float = 1.5
     """A rise is a daily habit unless it is this many times that of earlier days."""
 

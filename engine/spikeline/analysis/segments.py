@@ -9,8 +9,7 @@ import anyio.to_thread
 from spikeline.analysis.aliases import shared_names
 from spikeline.analysis.causes import Cause, search_segments
 from spikeline.analysis.comparison import Comparison, Contrast, added
-from spikeline.analysis.concurrency import for_each
-from spikeline.analysis.cubes import Names, SourceCube, cube_grid, fetch_cube, joined
+from spikeline.analysis.cubes import Names, SourceCube, cube_grid, fetch_cubes, joined
 from spikeline.analysis.mix import grown_part
 from spikeline.analysis.models import RankedCause
 from spikeline.analysis.parameters import PARAMETERS
@@ -56,10 +55,7 @@ class Attribution:
 
 async def attribute(comparison: Comparison, counts: Mapping[str, Contrast], width: timedelta) -> Attribution:
     grid = cube_grid(comparison, width)
-    fetched = await for_each(
-        lambda each: fetch_cube(comparison, each, grid, counts), comparison.view.relations
-    )
-    parts = [part for part in fetched if len(part.bucket)]
+    parts = await fetch_cubes(comparison, grid, counts)
     return (
         await anyio.to_thread.run_sync(_search, comparison, grid, parts, counts) if parts else Attribution()
     )

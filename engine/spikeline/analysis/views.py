@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 from spikeline.analysis.models import Query
@@ -24,7 +25,7 @@ class View:
     first_times: Mapping[int, datetime] = field(default_factory=dict)
     """The time of each source's earliest event, by its id."""
 
-    @property
+    @cached_property
     def relations(self) -> list[Relation]:
         return [relation for relation in self.selection.relations if relation.max_events]
 

@@ -150,6 +150,10 @@ class Selection:
             for (selected, where, _), relations in alike.items()
         )
 
+    def grouped(self, columns: RelationSql, *conditions: str | RelationSql) -> str:
+        """Like `union`, for aggregates. A group may span sources, unless `source_id` is among the columns."""
+        return self.union(columns, *conditions, tail="GROUP BY ALL", row_wise=True)
+
     def _table(self, relations: list[Relation], sql: str) -> str:
         sources = [(each, self.seqs[each.stream.id] if self.seqs else None) for each in relations]
         if len(sources) > 1:

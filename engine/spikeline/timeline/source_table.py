@@ -98,7 +98,7 @@ class SourceTable:
     def scans(
         self, seqs: Sequence[range] | None, mentioned: Collection[str]
     ) -> Iterator[tuple[Part, str, str]]:
-        """Each file, with a select list that lacks only `source_id`, and a condition."""
+        """Each file, with a select list that lacks only `source_id` and `source_name`, and a condition."""
         wanted = {name: expression for name, expression in self._expressions.items() if name in mentioned}
         # With the newest events first, a search for the newest few can skip most of the rest.
         for part, in_seqs in reversed(_parts_within(self.files.parts, seqs) or [(Part.empty(), "")]):
@@ -155,18 +155,22 @@ def definition(
     sources: Iterable[tuple[SourceTable, Sequence[range] | None]], mentioned: Collection[str]
 ) -> str:
     """One table of these sources' events. Files that are read alike share a scan, as each takes 1 ms to plan."""
-    alike: dict[tuple[str, str, bool, bool], list[tuple[int, Part]]] = defaultdict(list)
+    alike: dict[tuple[str, str, bool, bool], list[tuple[Stream, Part]]] = defaultdict(list)
     for source, seqs in sources:
         for part, selected, condition in source.scans(seqs, mentioned):
-            alike[selected, condition, part.is_csv, bool(part.events)].append((source.stream.id, part))
+            alike[selected, condition, part.is_csv, bool(part.events)].append((source.stream, part))
     queries = []
     for (selected, condition, *_), files in alike.items():
-        ids, parts = [id for id, _ in files], [part for _, part in files]
-        is_shared = len(set(ids)) > 1 and parts[0].events
-        source_id = f"{ids}[file_index::INTEGER + 1]" if is_shared else ids[0]
-        queries.append(
-            f"SELECT {selected}, {source_id} AS source_id FROM {scan_sql(parts)} WHERE {condition}"
-        )
+        streams, parts = zip(*files, strict=True)
+        is_shared = len({stream.id for stream in streams}) > 1 and parts[0].events
+        by_file = {"source_id": [str(stream.id) for stream in streams]}
+        if "source_name" in mentioned:
+            by_file["source_name"] = [quote(stream.name) for stream in streams]
+        own = {
+            name: f"[{', '.join(values)}][file_index::INTEGER + 1]" if is_shared else values[0]
+            for name, values in by_file.items()
+        }
+        queries.append(f"SELECT {selected}, {select_list(own)} FROM {scan_sql(parts)} WHERE {condition}")
     return " UNION ALL ".join(queries)
 
 

@@ -61,21 +61,12 @@ class Panel:
         return np.asarray(self.direction * (self.values - boundary[:, None] * self.exposure))
 
 
-def logs_only_errors(errors: Floats, totals: Floats) -> bool:
-    """Such a source shows no traffic, so its errors can only be compared with time."""
+def logs_only_errors(problems: Floats, totals: Floats) -> Mask:
+    """For each row: whether nearly all its events are errors or warnings, so that they say nothing of its traffic."""
     # An outage fails every event too, so the healthiest buckets decide.
-    with_events = totals.sum(axis=0) > 0
-    healthy = errors.sum(axis=0) < totals.sum(axis=0) / 2
-    mostly = errors.sum() > PARAMETERS.errors_only_share * totals.sum()
-    return bool(mostly and healthy.sum() <= (1 - PARAMETERS.errors_only_share) * with_events.sum())
-
-
-def error_panel(errors: Floats, totals: Floats) -> Panel:
-    """Errors among events or, where only errors are logged, errors over the time since the first one."""
-    if not logs_only_errors(errors, totals):
-        return Panel(errors, np.maximum(totals, errors), "binomial", may_lead=True)
-    has_begun = np.cumsum(totals.sum(axis=0)) > 0
-    return Panel(errors, np.ones_like(errors) * has_begun, "poisson", may_lead=True)
+    share = PARAMETERS.errors_only_share
+    healthy, filled = (problems < totals / 2).sum(axis=1), (totals > 0).sum(axis=1)
+    return np.asarray((problems.sum(axis=1) > share * totals.sum(axis=1)) & (healthy <= (1 - share) * filled))
 
 
 def previous_known(cells: Floats, known: Mask) -> Floats:

@@ -9,18 +9,29 @@ from spikeline.analysis.conventions import state_field
 from spikeline.analysis.detection import Panel
 from spikeline.analysis.parameters import PARAMETERS
 from spikeline.analysis.periods import Grid
+from spikeline.analysis.roles import role_of
 from spikeline.analysis.signals.scan import Scan, Subject
 from spikeline.analysis.signals.signal import Finding, Priority, Signal
 from spikeline.analysis.views import View
 from spikeline.store.columnar.sql import instant
-from spikeline.timeline.current_rows import row_id_sql
+from spikeline.timeline.current_rows import has_rows, row_id_sql
+from spikeline.timeline.profile import Stream
 from spikeline.timeline.relation import Relation
 
 MAX_STATES = 20
 MAX_VERSIONS = 2_000_000
-RARE_SHARE = 0.1
 ROWS = "rows"
 """The measure of this signal: how many rows were in the state at the end of a period."""
+
+
+def row_streams(view: View) -> list[Stream]:
+    """The tables, and the sources of items with an id and a state. A pile is sought in all of their history."""
+    return [
+        each.stream
+        for each in view.selection.relations
+        if role_of(each.stream) == "table"
+        or (has_rows(each.stream) and state_field(each) and each.last_seq <= MAX_VERSIONS)
+    ]
 
 
 async def backlog_findings(scan: Scan, tables: View) -> list[Finding]:
@@ -29,13 +40,15 @@ async def backlog_findings(scan: Scan, tables: View) -> list[Finding]:
     for relation in tables.relations:
         if not relation.stream.profile.shape.keys or not (field := state_field(relation)):
             continue
-        name = f"rows by {field} in {relation.stream.name}"
         if relation.max_events > MAX_VERSIONS:
-            scan.unchecked.append(f"{name} (over {MAX_VERSIONS:,} versions)")
+            scan.unchecked.append(f"{_title(relation, field)} (over {MAX_VERSIONS:,} versions)")
         else:
-            scan.checked.append(name)
             findings += await _piles(scan, tables.of([relation]), relation, field)
     return findings
+
+
+def _title(relation: Relation, field: str) -> str:
+    return f"rows by {field} in {relation.stream.name}"
 
 
 async def _piles(scan: Scan, view: View, relation: Relation, field: str) -> list[Finding]:
@@ -44,6 +57,9 @@ async def _piles(scan: Scan, view: View, relation: Relation, field: str) -> list
     entries, exits = np.zeros((2, len(rows), scan.grid.size + 1))
     for row, (_, buckets, entered, left) in enumerate(rows):
         entries[row, buckets], exits[row, buckets] = entered, left
+    # In a log, an id only tells events apart, and a status is how each one ended.
+    if role_of(relation.stream) != "table" and not exits.any():
+        return []
     levels = np.cumsum(entries - exits, axis=1)[:, 1:]
     has_begun = np.cumsum(entries.sum(axis=0))[1:] > 0
     panel = Panel(levels, np.ones_like(levels) * has_begun, "gauge", 1, PARAMETERS.min_buckets)
@@ -54,31 +70,52 @@ async def _piles(scan: Scan, view: View, relation: Relation, field: str) -> list
     def subject(row: int) -> Subject:
         return signal, view.in_segment(segments[row]), segments[row]
 
-    def is_pile(finding: Finding) -> bool:
-        row, start, end = finding.anomaly.row, finding.anomaly.start, finding.anomaly.end
+    def were_final(finding: Finding) -> Mask:
         calm = np.concatenate([[True], finding.anomaly.baseline])
-        # Rows belong in a state that they have always entered and not left, such as `done`.
-        were_final = _are_final(entries[:, calm], exits[:, calm])
-        # In a young table, none may have come that far before. One that deletes finished rows needs no such state.
-        is_first_final = (
-            not has_deletes and not exits[row].any() and not (were_final & _are_final(entries, exits)).any()
+        return _are_final(entries[:, calm], exits[:, calm])
+
+    def is_large(finding: Finding) -> bool:
+        """Rows belong in a state that they have always entered and not left, such as `done`."""
+        peak = finding.series.values[finding.buckets].max()
+        return bool(
+            peak - finding.usual >= PARAMETERS.min_pile and not were_final(finding)[finding.anomaly.row]
         )
-        is_large = levels[row, start:end].max() - finding.usual >= 2 * PARAMETERS.min_excess
-        return bool(is_large and not were_final[row] and not (is_first_final and exits.any()))
+
+    def is_proven(finding: Finding) -> bool:
+        """Whether rows used to leave the state, or those that now enter it are missing from the final ones.
+
+        A first load has only each row's last version, so the rows that are under way look like a new pile.
+        """
+        row, [window], calm = finding.anomaly.row, finding.buckets, finding.anomaly.baseline
+        if has_deletes or exits[row, : finding.anomaly.start + 1].any():
+            return True
+        others = were_final(finding) & (np.arange(len(rows)) != row)
+        own, finished = entries[row, 1:], entries[others, 1:].sum(axis=0)
+        gained, lost = own[window].mean() - own[calm].mean(), finished[calm].mean() - finished[window].mean()
+        return bool(lost > PARAMETERS.missed_share * max(gained, 0))
 
     # A rare final state, such as `cancelled`, always grows. It is judged by its share of all moves.
     moves = entries[:, 1:].sum(axis=0) * _are_final(entries, exits)[:, None]
     shares = Panel(entries[:, 1:] * (moves > 0), moves, "binomial", 1, PARAMETERS.min_buckets)
     diversions = [
-        replace(each, series=panel.rows([each.anomaly.row]))
-        for each in await scan.findings(shares, subject)
-        if 0 < each.usual < RARE_SHARE and each.rose_by(PARAMETERS.part_lift)
+        each
+        for each in await scan.findings(shares, subject, 2 * len(rows))
+        if 0 < each.usual < PARAMETERS.rare_state_share and each.rose_by(PARAMETERS.part_lift)
     ]
-    return [*filter(is_pile, await scan.findings(panel, subject)), *diversions]
+    slight = [each for each in diversions if each.level < PARAMETERS.rare_state_share]
+    found = [*filter(is_large, await scan.findings(panel, subject, 2 * len(rows))), *diversions]
+    piles = [each for each in found if each in slight or is_proven(each)]
+    if found and not piles:
+        scan.unchecked.append(f"{_title(relation, field)} (too little history to tell how long rows stay)")
+    else:
+        scan.checked.append(_title(relation, field))
+    return [replace(each, series=panel.rows([each.anomaly.row])) for each in piles]
 
 
 def _are_final(entries: Floats, exits: Floats) -> Mask:
-    return np.asarray(entries.sum(axis=1) > 2 * exits.sum(axis=1) + PARAMETERS.min_excess)
+    return np.asarray(
+        entries.sum(axis=1) > PARAMETERS.final_state_ratio * exits.sum(axis=1) + PARAMETERS.min_excess
+    )
 
 
 def _moves_sql(view: View, relation: Relation, field: str, grid: Grid) -> str:

@@ -12,12 +12,13 @@ import numpy as np
 
 from spikeline.analysis.arrays import Floats, Mask
 from spikeline.analysis.detection import Panel, screen
+from spikeline.analysis.detection.panel import TINY, logs_only_errors
 from spikeline.analysis.dimensions import Dimension, dimensions_of
 from spikeline.analysis.parameters import PARAMETERS
 from spikeline.analysis.report.wording import segment_text
-from spikeline.analysis.signals.counts import SourceGroup
-from spikeline.analysis.signals.retries import is_only_retries
-from spikeline.analysis.signals.scan import Scan
+from spikeline.analysis.signals.groups import SourceGroup
+from spikeline.analysis.signals.retries import without_retries
+from spikeline.analysis.signals.scan import Scan, Subject
 from spikeline.analysis.signals.signal import Finding, Signal, count_by_bucket
 from spikeline.store.columnar.sql import quote_list
 from spikeline.timeline.filter import any_of
@@ -29,7 +30,6 @@ MAX_COMBINED_LABELS = 5
 MAX_EVENTS_FOR_COMBINATIONS = 30_000
 MAX_SUSPECTS = 12
 MAX_EVENTS_FOR_ALL_SUSPECTS = 500_000
-PLAIN_EXCESS = 5_000
 _SEPARATOR = "\x1f"
 
 Segment = dict[str, str]
@@ -44,14 +44,53 @@ async def error_findings(scan: Scan, group: SourceGroup, tests: int) -> list[Fin
         has_traffic = group.panel.distribution == "binomial"
         exposure = np.maximum(totals, cases) if has_traffic else group.panel.exposure[[0] * len(suspects)]
         parts = replace(group.panel, values=cases, exposure=exposure)
-        in_parts = await scan.findings(
-            parts, lambda row: (signal, group.view.in_segment(suspects[row]), suspects[row]), screened
-        )
+        subjects = [(signal, group.view.in_segment(each), each) for each in suspects]
         # A part's rate swings more than the whole's.
-        findings += [finding for finding in in_parts if finding.rose_by(PARAMETERS.part_lift)]
+        findings += [
+            each
+            for each in await scan.findings(parts, subjects.__getitem__, screened)
+            if each.rose_by(PARAMETERS.part_lift)
+        ]
         if has_traffic:
+            further = await _without_usual_rate(scan, group, parts, subjects, screened)
+            further = [new for new in further if not any(new.window.overlaps(old.window) for old in findings)]
             findings = [each for each in findings if not _is_mix_shift(scan, each, group, parts, suspects)]
-    return [finding for finding in findings if not await is_only_retries(scan, finding)]
+            findings += further
+    return await without_retries(scan, findings)
+
+
+async def _without_usual_rate(
+    scan: Scan, group: SourceGroup, parts: Panel, subjects: list[Subject], tests: int
+) -> list[Finding]:
+    """Judges by time the segments that have no usual share of errors: those that log only errors, and new ones.
+
+    Only a who or a where is judged so. Any other such value, like `event=failed`, merely describes the errors.
+    """
+    identities = {
+        each.name for relation in group.view.relations for each in dimensions_of(relation) if each.is_identity
+    }
+    whole = group.panel.rows([0])
+    traffic = whole.exposure[0]
+    # Such errors may grow with the group's traffic, but they need not shrink with it.
+    exposure = np.maximum(traffic / np.median(traffic[traffic > 0]), 1) * (traffic > 0)
+    is_judged = np.array([[identities.issuperset(segment)] for *_, segment in subjects])
+    over_time = Panel(parts.values * is_judged, exposure * is_judged, "poisson")
+
+    def is_incident(finding: Finding) -> bool:
+        own, calm = parts.rows([finding.anomaly.row]), finding.anomaly.baseline
+        if np.count_nonzero(own.exposure * calm) >= PARAMETERS.min_buckets:
+            return bool(logs_only_errors(own.values * calm, own.exposure * calm)[0])
+        # It is new, so it is held to the group's usual rate.
+        usual, level = float(whole.level(calm[None])[0]), float(own.level(finding.buckets)[0])
+        if level * (1 - usual) < PARAMETERS.part_lift * usual * (1 - level):
+            return False
+        # Clients come and go, and some always fail. So its errors must also exceed the swings of the whole's.
+        variance = np.mean((whole.values[0] - usual * traffic)[calm] ** 2) * finding.buckets.sum()
+        return bool(finding.excess**2 / (2 * variance + TINY) > PARAMETERS.evidence)
+
+    # The segments have been tested once already.
+    found = await scan.findings(over_time, subjects.__getitem__, 2 * tests)
+    return [each for each in found if each.rose_by(PARAMETERS.part_lift) and is_incident(each)]
 
 
 def _open_buckets(scan: Scan, group: SourceGroup, findings: list[Finding]) -> Mask:
@@ -59,8 +98,10 @@ def _open_buckets(scan: Scan, group: SourceGroup, findings: list[Finding]) -> Ma
     is_open, traffic = np.ones(scan.grid.size, np.bool_), group.panel.exposure[0]
     for each in findings:
         [window], calm = each.buckets, each.anomaly.baseline
-        is_steady = calm.any() and traffic[window].mean() < PARAMETERS.hit_lift * traffic[calm].mean()
-        if is_steady and each.excess > PLAIN_EXCESS and each.rose_by(PARAMETERS.part_lift):
+        is_steady = (
+            calm.any() and traffic[window].mean() < PARAMETERS.steady_traffic_lift * traffic[calm].mean()
+        )
+        if is_steady and each.excess > PARAMETERS.plain_excess and each.rose_by(PARAMETERS.part_lift):
             is_open &= ~window
     return is_open
 
@@ -88,7 +129,7 @@ async def _suspects(
 
     edges = np.flatnonzero(np.diff(is_open, prepend=False, append=False)).reshape(-1, 2).tolist()
     in_open_buckets = any_of(grid.period(start, end).sql for start, end in edges)
-    cases = group.view.during(grid.whole).union(columns, signal.is_case_sql, in_open_buckets)
+    cases = group.view.during(grid.whole).union(columns, signal.is_case_sql, in_open_buckets, row_wise=True)
     rows = await group.view.snapshot.fetch(
         f"""
         WITH counts AS MATERIALIZED (
@@ -119,7 +160,14 @@ async def _suspects(
 
 def _splits(relation: Relation, signal: Signal, *, combines: bool) -> list[tuple[Dimension, ...]]:
     """Each label or field, and each two or three labels other than the key."""
-    dimensions = dimensions_of(relation, signal.bad or ())[:MAX_SCREENED_DIMENSIONS]
+
+    def seems_constant(dimension: Dimension) -> bool:
+        info = relation.fields.get(relation.field_of(dimension.name) or "")
+        return info is not None and info.distinct == 1 and not dimension.is_label
+
+    dimensions = sorted(dimensions_of(relation, signal.bad or ()), key=seems_constant)[
+        :MAX_SCREENED_DIMENSIONS
+    ]
     labels = (
         [each for each in dimensions if each.is_label and not each.is_key][:MAX_COMBINED_LABELS]
         if combines
@@ -139,9 +187,11 @@ def _is_mix_shift(
     # A few errors in little traffic prove no high rate.
     rates: Floats = np.maximum(old_cases - np.sqrt(old_cases), 0) / np.maximum(old_totals, 1)
     grown = totals - old_totals * whole.sums(window)[1] / np.maximum(whole.sums(baseline)[1], 1)
-    is_steady = cases < PARAMETERS.traffic_lift * parts.level(baseline) * totals
+    is_steady = cases < PARAMETERS.steady_rate_lift * parts.level(baseline) * totals
     # A value that mostly fails is a symptom, and another value of the same label is not in the finding's part.
-    applies = (rates < 0.5) & [segment.keys().isdisjoint(finding.segment) for segment in segments]
+    applies = (rates < PARAMETERS.symptom_rate) & [
+        segment.keys().isdisjoint(finding.segment) for segment in segments
+    ]
     explained = grown * np.maximum(rates - usual, 0) * (is_steady & applies)
     if not explained.max() > PARAMETERS.mix_share * finding.excess > 0:
         return False

@@ -10,7 +10,7 @@ from spikeline.analysis.conventions import service_name
 from spikeline.analysis.detection import Panel
 from spikeline.analysis.metrics import MAX_SERIES, Metrics, read_metrics
 from spikeline.analysis.parameters import PARAMETERS
-from spikeline.analysis.signals.counts import count_source, subjects_of
+from spikeline.analysis.signals.counts import count_sources
 from spikeline.analysis.signals.scan import Scan, Subject
 from spikeline.analysis.signals.signal import Finding, Priority, Signal
 from spikeline.analysis.views import View
@@ -36,6 +36,9 @@ async def metric_findings(scan: Scan, view: View) -> list[Finding]:
         scan.unchecked.append(f"{short:,} metric series (too few points)")
     if not metrics.is_complete:
         scan.unchecked.append(f"metric series past the first {MAX_SERIES:,} of a source")
+    sources = np.array([each.source for each in metrics.series])
+    for source in np.unique(sources).tolist():
+        scan.note_if_stopped(f"the metrics of {source}", known[sources == source].any(axis=0))
     tests = metric_tests(len(metrics.series))
     falls = replace(rises, direction=-1)
     findings = []
@@ -61,12 +64,12 @@ async def silent_reporters(scan: Scan, view: View) -> list[Finding]:
                 {"type": "metric"} if relation.stream.profile.mixes_in_metrics else {}
             )
             signal = Signal("traffic", Priority.SILENCE, "metric points", points, {}, -1)
-            counts = await count_source(signal, relation, scan.grid)
+            [counts] = await count_sources(signal, scan.grid)
             has_begun = np.cumsum(counts.totals, axis=1) > 0
             # Row 0 is the whole source. A service is judged by its share of that row's points, so neither a
             # longer scrape interval nor an outage of the whole source looks like the service's silence.
             panel = Panel(counts.totals, has_begun * counts.totals[0], "binomial", -1, PARAMETERS.min_buckets)
-            subjects = subjects_of(signal, counts)
+            subjects = counts.subjects(signal)
             findings += await scan.findings(panel, subjects.__getitem__)
     return [each for each in findings if each.level <= PARAMETERS.silent_share * each.usual]
 

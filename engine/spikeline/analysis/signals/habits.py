@@ -13,15 +13,14 @@ from spikeline.analysis.detection.windows import between
 from spikeline.analysis.metrics import read_metrics
 from spikeline.analysis.parameters import PARAMETERS
 from spikeline.analysis.periods import DAY, Grid, Period
-from spikeline.analysis.signals.counts import SourceGroup
+from spikeline.analysis.signals.groups import SourceGroup
 from spikeline.analysis.signals.scan import Scan, due_buckets
 from spikeline.analysis.signals.signal import Finding, Priority, Signal, count_by_bucket
 from spikeline.analysis.views import View
 from spikeline.store.database import Store
 from spikeline.timeline.scope import select
 
-RECENT_DAYS = (1, 2, 3)
-LAST_WEEK = 7
+RECENT_DAYS, LAST_WEEK = PARAMETERS.recent_days, 7
 
 
 async def usual_shift(store: Store, finding: Finding) -> tuple[float, timedelta]:
@@ -118,7 +117,7 @@ async def _shift_on(store: Store, finding: Finding, days_ago: int) -> float | No
     is_empty = series.distribution == "poisson" and not (series.values * (window | baseline)).any()
     if is_empty or not window.any() or not baseline.any():
         return None
-    if evidence(series, window, baseline)[0] <= PARAMETERS.evidence / 2:
+    if evidence(series, window, baseline)[0] <= PARAMETERS.habit_evidence:
         return 0
     moved = float(shift(series, window, baseline)[0])
     # A rise to the same height is the same habit, even if today's began from lower down.

@@ -5,19 +5,21 @@ always slow is no rise, while a few very slow requests are one, though they move
 histogram for each operation and bucket, from which both the usual durations and the shares are read.
 """
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from math import ceil, log2
-from statistics import geometric_mean
+from statistics import geometric_mean, median
+from typing import Any
 
 import numpy as np
 
 from spikeline.analysis.arrays import Floats
-from spikeline.analysis.concurrency import all_results
 from spikeline.analysis.conventions import Duration, durations, operation_name, service_name
 from spikeline.analysis.detection import Panel
 from spikeline.analysis.parameters import PARAMETERS
 from spikeline.analysis.periods import Grid
+from spikeline.analysis.report.wording import counted
 from spikeline.analysis.signals.sampling import sample_sql
 from spikeline.analysis.signals.scan import Scan, Subject
 from spikeline.analysis.signals.signal import Finding, Priority, Signal
@@ -47,17 +49,18 @@ class _Timed:
 
 
 async def latency_findings(scan: Scan, view: View) -> list[Finding]:
-    by_field = await all_results(
-        partial(_operations, view, relation, duration, scan.grid)
-        for relation in view.relations
-        for duration in durations(relation)[:MAX_FIELDS]
-    )
-    timed = [each for operations in by_field for each in operations]
+    fields = {relation: durations(relation) for relation in view.relations}
+    timed: list[_Timed] = []
+    for place in range(MAX_FIELDS):
+        timed += await _timed(scan, view, {each: own[place] for each, own in fields.items() if own[place:]})
+    scan.unchecked += [
+        f"latency by {counted(len(own) - MAX_FIELDS, 'more fields')} of {relation.stream.name}"
+        for relation, own in fields.items()
+        if len(own) > MAX_FIELDS
+    ]
     if not timed:
-        is_named = any(map(durations, view.relations))
-        scan.unchecked.append(
-            f"latency (no {'duration is a plain number' if is_named else 'event has a duration'})"
-        )
+        reason = "no duration is a number" if any(fields.values()) else "no event has a duration"
+        scan.unchecked.append(f"latency ({reason})")
         return []
     factors = PARAMETERS.slow_factors
     totals = np.repeat([each.totals for each in timed], len(factors), axis=0)
@@ -90,7 +93,7 @@ async def latency_findings(scan: Scan, view: View) -> list[Finding]:
 def _is_slow_for_its_operation(operations: list[_Timed], factor: float) -> RelationSql | None:
     """One limit for all would blame the operations that are usually just below it. None if they take about as long."""
     limits = [2 ** (_first_slow_bin(each.usual * factor) / _BINS_PER_DOUBLING) for each in operations]
-    if max(limits) < 2 * min(limits):
+    if max(limits) < min(PARAMETERS.slow_factors) * min(limits):
         return None
     duration, hashes = operations[0].duration, ", ".join(str(each.hash) for each in operations)
     service, operation = _names(operations[0].relation, duration)
@@ -116,52 +119,67 @@ def _first_slow_bin(limit: float) -> int:
     return ceil(log2(limit) * _BINS_PER_DOUBLING - 0.5)
 
 
-async def _operations(view: View, relation: Relation, duration: Duration, grid: Grid) -> list[_Timed]:
-    """Each operation, and their sums by service and in all."""
-    names = _names(relation, duration)
-    service, operation = (relation.value(name) if name else "NULL::VARCHAR" for name in names)
-    number = relation.number(duration.field)
-    # Whole milliseconds are often 0, which is taken as a half.
-    least = 0.5 if relation.fields[duration.field].scale == 0 else 1e-6
-    cells = (
-        view.of([relation])
-        .during(grid.whole)
-        .union(
-            lambda _: (
-                f"""
-            {service} AS service, {operation} AS operation, {grid.bucket_sql} AS bucket,
-            floor(log2(greatest({number}, {least})) * {_BINS_PER_DOUBLING})::INTEGER AS bin, count(*) AS events
-            """
-            ),
-            f"{number} >= 0",
-            sample_sql(view.of([relation]).during(grid.whole)),
-            tail="GROUP BY ALL",
+async def _timed(scan: Scan, view: View, fields: dict[Relation, Duration]) -> list[_Timed]:
+    """Each source's operations by one of its durations, and their sums by service and in all."""
+    grid, rows = scan.grid, defaultdict(list)
+
+    def columns(relation: Relation) -> str:
+        duration = fields[relation]
+        service, operation = (_values_sql(relation, name) for name in _names(relation, duration))
+        # A duration that was rounded to 0 is taken as half of the last digit's unit.
+        scale = relation.scale(duration.field)
+        number = (
+            f"greatest({relation.number(duration.field)}, {1e-6 if scale is None else 0.5 / 10**scale:e})"
         )
+        return f"""
+            source_id, {service} AS service, {operation} AS operation, {grid.bucket_sql} AS bucket,
+            floor(log2({number}) * {_BINS_PER_DOUBLING})::INTEGER AS bin, count(*) AS events
+        """
+
+    if not fields:
+        return []
+    cells = (view.of(fields).during(grid.whole)).grouped(
+        columns,
+        lambda each: f"{each.number(fields[each].field)} >= 0",
+        lambda each: sample_sql(each, grid.whole),
     )
-    columns = await view.snapshot.fetch_arrays(
+    fetched = await view.snapshot.fetch_arrays(
         f"""
-        SELECT service, operation, hash(service, operation) AS hash, list(bucket) AS buckets, list(bin) AS bins,
-            list(events) AS events
-        FROM ({cells}) GROUP BY ALL ORDER BY sum(events) DESC, 1, 2 LIMIT {MAX_OPERATIONS}
+        SELECT source_id, service, operation, hash(service, operation) AS hash,
+            list(bucket) AS buckets, list(bin) AS bins, list(events) AS counts
+        FROM ({cells}) GROUP BY source_id, service, operation
+        QUALIFY row_number() OVER (PARTITION BY source_id ORDER BY sum(events) DESC, service, operation)
+            <= {MAX_OPERATIONS + 1}
+        ORDER BY sum(events) DESC, service, operation
         """
     )
-    operations = []
-    for *values, hashed, buckets, bins, events in zip(
-        *(column.tolist() for column in columns.values()), strict=True
-    ):
-        totals = np.bincount(buckets, events, grid.size)
-        means = np.bincount(buckets, events * (bins + 0.5), grid.size)[totals > 0] / totals[totals > 0]
-        # A low quantile, since an incident may fill most of the range.
-        usual = 2 ** (np.quantile(means, PARAMETERS.usual_quantile) / _BINS_PER_DOUBLING)
-        limits = (_first_slow_bin(usual * factor) for factor in PARAMETERS.slow_factors)
-        slow = np.array(
-            [np.bincount(buckets, events * (bins >= limit), grid.size) for limit in limits], float
-        )
-        segment = {
-            name: value for name, value in zip(names, values, strict=True) if name and value is not None
-        }
-        operations.append(_Timed(relation, duration, segment, usual, totals.astype(float), slow, hashed))
-    return operations + _sums(operations, names[0])
+    for source_id, *row in zip(*(column.tolist() for column in fetched.values()), strict=True):
+        rows[source_id].append(row)
+    timed = []
+    for relation, duration in fields.items():
+        own, names = rows[relation.stream.id], _names(relation, duration)
+        if len(own) > MAX_OPERATIONS:
+            scan.unchecked.append(
+                f"latency past the {MAX_OPERATIONS:,} busiest operations of {relation.stream.name}"
+            )
+        operations = [_operation(relation, duration, names, grid, row) for row in own[:MAX_OPERATIONS]]
+        timed += operations + _sums(operations, names[0])
+    return timed
+
+
+def _operation(
+    relation: Relation, duration: Duration, names: Sequence[str | None], grid: Grid, row: Sequence[Any]
+) -> _Timed:
+    *values, hashed, buckets, bins, events = row
+    totals = np.bincount(buckets, events, grid.size)
+    means = np.bincount(buckets, events * (bins + 0.5), grid.size)[totals > 0] / totals[totals > 0]
+    # An incident may fill most of the range, or all but its first few buckets.
+    low = sorted(means)[int(PARAMETERS.usual_quantile * (len(means) - 1))]
+    usual = 2 ** (min(low, median(means[: PARAMETERS.min_buckets])) / _BINS_PER_DOUBLING)
+    limits = (_first_slow_bin(usual * factor) for factor in PARAMETERS.slow_factors)
+    slow = np.array([np.bincount(buckets, events * (bins >= limit), grid.size) for limit in limits], float)
+    segment = {name: value for name, value in zip(names, values, strict=True) if name and value is not None}
+    return _Timed(relation, duration, segment, usual, totals.astype(float), slow, hashed)
 
 
 def _sums(operations: list[_Timed], service: str | None) -> list[_Timed]:

@@ -12,17 +12,15 @@ from spikeline.analysis.conventions import sender_name, words
 from spikeline.analysis.detection import Panel
 from spikeline.analysis.dimensions import Dimension, dimensions_of
 from spikeline.analysis.parameters import PARAMETERS
+from spikeline.analysis.report.wording import counted
 from spikeline.analysis.signals.counts import SourceCounts
-from spikeline.analysis.signals.sampling import sample_sql
+from spikeline.analysis.signals.sampling import sample_sql, sample_step
 from spikeline.analysis.signals.scan import Scan, Subject
 from spikeline.analysis.signals.signal import Finding, Priority, Signal
 from spikeline.analysis.views import View
 from spikeline.timeline.relation import TOTAL_SQL, Relation
 
-MIN_EVENTS = 300
-"""Among fewer, no part is large enough to be missed."""
-MIN_DIP = 0.03
-MAX_DIMENSIONS = 3
+MAX_DIMENSIONS = 6
 MAX_VALUES = 50
 """For each dimension."""
 
@@ -34,29 +32,37 @@ _TRANSIENT = re.compile(
 
 async def lost_segments(scan: Scan, view: View, sources: Sequence[SourceCounts]) -> list[Finding]:
     dipped = [each.relation for each in sources if not each.only_errors and _has_dip(scan, each.totals[0])]
-    found = await for_each(lambda relation: _in_source(scan, view.of([relation]), relation), dipped)
+    found = await for_each(lambda each: _in_source(scan, view.of([each]), each, len(sources)), dipped)
     return [each for findings in found for each in findings]
 
 
 def _has_dip(scan: Scan, totals: Floats) -> bool:
     """Where the whole has none, no part was lost, and the source need not be read again."""
     length = PARAMETERS.min_buckets
-    # The last bucket may be incomplete.
-    sums = np.convolve(totals[:-1], np.ones(length), "valid") if len(totals) > length else np.zeros(0)
-    recent = sums[max(scan.first - length, 0) :]
-    if totals.sum() < MIN_EVENTS or not sums.any() or not len(recent):
+    # The first bucket with events and the last of all may be incomplete.
+    start = int(np.argmax(totals > 0)) + 1
+    whole = totals[start:-1]
+    sums = np.convolve(whole, np.ones(length), "valid") if len(whole) >= length else np.zeros(0)
+    recent = sums[max(scan.first - start - length, 0) :]
+    if totals.sum() < PARAMETERS.min_events_for_loss or not sums.any() or not len(recent):
         return False
-    return bool(recent.min() < (1 - MIN_DIP) * np.quantile(sums[sums > 0], 0.75))
+    return bool(
+        recent.min() < (1 - PARAMETERS.min_dip) * np.quantile(sums[sums > 0], 1 - PARAMETERS.usual_quantile)
+    )
 
 
-async def _in_source(scan: Scan, view: View, relation: Relation) -> list[Finding]:
+async def _in_source(scan: Scan, view: View, relation: Relation, sources: int) -> list[Finding]:
+    """All the sources share one allowance for false alarms."""
     dimensions, grid = _lasting_dimensions(relation), scan.grid
     if not dimensions:
         return []
+    if skipped := len(dimensions[MAX_DIMENSIONS:]):
+        scan.unchecked.append(f"traffic by {counted(skipped, 'more fields')} of {relation.stream.name}")
+        dimensions = dimensions[:MAX_DIMENSIONS]
     values = ", ".join(f"{each.sql} AS value_{index}" for index, each in enumerate(dimensions))
     cells = view.during(grid.whole).union(
         lambda _: f"{grid.bucket_sql} AS bucket, {values}, sum({TOTAL_SQL})::DOUBLE AS events",
-        sample_sql(view.during(grid.whole)),
+        sample_sql(relation, grid.whole),
         tail="GROUP BY ALL",
     )
     listed = ", ".join(f"value_{index}" for index in range(len(dimensions)))
@@ -88,17 +94,17 @@ async def _in_source(scan: Scan, view: View, relation: Relation) -> list[Finding
         """Its share also falls when another part surges, or when its events only moved to another value."""
         [window], calm, row = finding.buckets, finding.anomaly.baseline, finding.anomaly.row
         usual, level = counts[row, calm].mean(), counts[row, window].mean()
-        is_missed = whole[calm].mean() - whole[window].mean() >= (usual - level) / 2
+        is_missed = whole[calm].mean() - whole[window].mean() >= PARAMETERS.missed_share * (usual - level)
         return bool(rows[row][1] is not None and is_missed and usual >= PARAMETERS.part_lift * level)
 
-    return [
-        replace(
-            each,
-            series=replace(each.series, exposure=np.sign(each.series.exposure), distribution="poisson"),
-        )
-        for each in await scan.findings(shares, subject)
-        if is_lost(each)
-    ]
+    def as_counts(finding: Finding) -> Finding:
+        """Of all events, and not only of the sample."""
+        values, exposure = finding.series.values * sample_step(relation, grid.whole), finding.series.exposure
+        series = replace(finding.series, values=values, exposure=np.sign(exposure), distribution="poisson")
+        return replace(finding, series=series)
+
+    findings = await scan.findings(shares, subject, len(rows) * sources)
+    return [as_counts(each) for each in findings if is_lost(each)]
 
 
 def _lasting_dimensions(relation: Relation) -> list[Dimension]:
@@ -111,8 +117,7 @@ def _lasting_dimensions(relation: Relation) -> list[Dimension]:
     return [
         each
         for each in dimensions_of(relation)
-        if (each.is_label or each.is_identity)
-        and has_few_values(each)
+        if has_few_values(each)
         and each.name != sender_name(relation)
         and not _TRANSIENT.search(words(each.name))
-    ][:MAX_DIMENSIONS]
+    ]

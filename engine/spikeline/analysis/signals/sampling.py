@@ -2,11 +2,18 @@
 
 from math import ceil
 
-from spikeline.timeline.scope import Selection
+from spikeline.analysis.periods import Period
+from spikeline.timeline.relation import Relation
 
 MAX_EVENTS = 1_500_000
 
 
-def sample_sql(events: Selection) -> str:
-    step = ceil(sum(part.events for _, part in events.files) / MAX_EVENTS)
+def sample_step(relation: Relation, period: Period) -> int:
+    """One event in so many is read."""
+    parts = (part for part in relation.files.parts if part.may_hold(0, relation.files.end, *period))
+    return max(ceil(sum(part.events for part in parts) / MAX_EVENTS), 1)
+
+
+def sample_sql(relation: Relation, period: Period) -> str:
+    step = sample_step(relation, period)
     return f"hash(seq) % {step} = 0" if step > 1 else "true"

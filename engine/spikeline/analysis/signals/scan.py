@@ -13,6 +13,7 @@ from spikeline.analysis.detection import Panel, find_anomalies, judge_window
 from spikeline.analysis.metrics import Metrics
 from spikeline.analysis.parameters import PARAMETERS
 from spikeline.analysis.periods import Grid, Period
+from spikeline.analysis.report.wording import clock
 from spikeline.analysis.signals.signal import Finding, Signal
 from spikeline.analysis.views import View
 
@@ -76,6 +77,17 @@ class Scan:
             shares[-1] = grid.period(grid.size - 1, grid.size).length / grid.width
         return shares
 
+    def last_event(self, totals: Floats) -> datetime:
+        """The start of its bucket."""
+        return self.grid.start + self.grid.width * int(np.flatnonzero(totals)[-1])
+
+    def note_if_stopped(self, source: str, filled: Mask) -> None:
+        """Says so if a source's last pause is longer than any before it, with a bucket to spare for late data."""
+        pauses = np.diff(np.flatnonzero(filled), append=len(filled))
+        if len(pauses) > 1 and pauses[-1] > pauses[:-1].max() + 1:
+            since = self.grid.period(len(filled) - int(pauses[-1]) + 1, len(filled)).since
+            self.unchecked.append(f"{source} since {clock(since)} (nothing has arrived)")
+
 
 def time_ratio(grid: Grid, totals: Floats, window: Period, baseline: Period | None) -> float:
     """How many times as long the window is. A source that reports at a fixed interval is timed by its turns."""
@@ -91,11 +103,12 @@ def time_ratio(grid: Grid, totals: Floats, window: Period, baseline: Period | No
 def due_buckets(totals: Floats) -> Mask:
     """All, except those between the turns of a source that reports at a fixed interval. A missed turn is due."""
     everywhere, index = np.ones(len(totals), np.bool_), np.arange(len(totals))
-    gaps = np.diff(np.flatnonzero(totals))
-    if len(gaps) < PARAMETERS.min_gauge_baseline:
+    gaps = np.sort(np.diff(np.flatnonzero(totals)))
+    if len(gaps) < PARAMETERS.min_turns:
         return everywhere
-    shortest, usual, longest = np.quantile(gaps, [0.1, 0.5, 0.9])
+    odd = int(PARAMETERS.odd_turns * len(gaps))
+    shortest, usual, longest = gaps[[odd, len(gaps) // 2, -1 - odd]]
     if shortest < 2 or longest - shortest > 1:
         return everywhere
     latest = np.maximum.accumulate(np.where(totals > 0, index, 0))
-    return np.asarray((index - latest) % (round(usual) + 1) == 0)
+    return np.asarray((index - latest) % (usual + 1) == 0)

@@ -125,7 +125,7 @@ async def count_by_bucket(
             sum({signal.cases_sql(relation)})::DOUBLE AS cases, sum({TOTAL_SQL})::DOUBLE AS events
         """
 
-    sql = view.during(grid.whole).union(columns, lambda each: any_of(is_in_each(each)), tail="GROUP BY 1, 2")
+    sql = view.during(grid.whole).grouped(columns, lambda each: any_of(is_in_each(each)))
     buckets, met, *sums = (await view.snapshot.fetch_arrays(sql)).values()
     cases, totals = (
         np.array(

@@ -12,20 +12,16 @@ from spikeline.analysis.models import Investigation, SignalKind
 from spikeline.analysis.periods import Period
 from spikeline.analysis.roles import role_of
 from spikeline.analysis.signals.backlog import backlog_findings
-from spikeline.analysis.signals.counts import (
-    SourceCounts,
-    count_source,
-    error_groups,
-    rejection_groups,
-    traffic_findings,
-)
+from spikeline.analysis.signals.counts import MAX_SERVICES, SourceCounts, count_sources
 from spikeline.analysis.signals.errors import error_findings
 from spikeline.analysis.signals.gauges import metric_findings, silent_reporters
+from spikeline.analysis.signals.groups import error_groups, rejection_groups
 from spikeline.analysis.signals.habits import lasting_finding
 from spikeline.analysis.signals.latency import latency_findings
 from spikeline.analysis.signals.lost_segments import lost_segments
 from spikeline.analysis.signals.scan import Scan, time_ratio
 from spikeline.analysis.signals.signal import Finding, Priority, Signal
+from spikeline.analysis.signals.traffic import traffic_findings
 from spikeline.analysis.views import View
 from spikeline.store.database import Store
 
@@ -39,7 +35,8 @@ class Survey:
     findings: list[Finding]
 
     def counts_of(self, view: View) -> list[SourceCounts]:
-        return [each for each in self.sources if each.relation.stream.name in view.sources]
+        names = set(view.sources)
+        return [each for each in self.sources if each.relation.stream.name in names]
 
     def time_ratio(self, view: View, window: Period, baseline: Period | None) -> float:
         grid = self.scan.grid
@@ -48,7 +45,7 @@ class Survey:
 
 
 async def survey(store: Store, request: Investigation, view: View, tables: View, scan: Scan) -> Survey:
-    """`tables` has the view's table sources over all time."""
+    """`tables` has the sources of `row_streams`, over all time."""
     events = view.with_role("log", "table").without_metrics()
     if not events.relations and not view.with_role("metric").relations:
         events = view.with_role("alert")
@@ -74,8 +71,12 @@ async def _survey_counts(store: Store, request: Investigation, events: View, sca
     errors = Signal(
         "errors", Priority.ERRORS, "bad events" if request.bad else "errors", events, request.bad or None
     )
-    counted = await for_each(lambda relation: count_source(errors, relation, scan.grid), events.relations)
-    counted = [each for each in counted if each.totals.any()]
+    counted = [each for each in await count_sources(errors, scan.grid) if each.totals.any()]
+    scan.unchecked += [
+        f"the services of {each.relation.stream.name} past {MAX_SERVICES}, except as a part of it"
+        for each in counted
+        if not each.has_every_service
+    ]
     rows = [each for each in counted if role_of(each.relation.stream) == "table"]
     logs = [each for each in counted if role_of(each.relation.stream) != "table"]
     tiers = [
@@ -90,7 +91,7 @@ async def _survey_counts(store: Store, request: Investigation, events: View, sca
     if _is_wanted(request, "traffic"):
         # Tables are loaded and changed in batches, so their traffic is judged only on request.
         senders = counted if request.signal == "traffic" else logs
-        findings += await traffic_findings(scan, events, senders)
+        findings += await traffic_findings(store, scan, events, senders)
         findings += await lost_segments(scan, events, senders)
     erring = [signal for signal, sources in tiers if any(each.errors.any() for each in sources)]
     return Survey(scan, next(iter([*erring, *(signal for signal, _ in tiers)]), errors), counted, findings)
@@ -111,12 +112,13 @@ async def _error_findings(
         group
         for signal, sources in tiers
         if not signal.bad
-        for group in rejection_groups(signal.view, sources)
+        for group in rejection_groups(scan, signal.view, sources)
     ]
     if rejections:
         scan.checked.append("4xx responses")
     tests = sum(len(group.subjects) for group in groups + rejections)
-    findings = [each for group in groups + rejections for each in await error_findings(scan, group, tests)]
+    found = await for_each(lambda group: error_findings(scan, group, tests), groups + rejections)
+    findings = list(chain.from_iterable(found))
     if not findings and not scan.fixed:
-        findings = [found for group in groups if (found := await lasting_finding(store, scan, group))]
+        findings = [each for group in groups if (each := await lasting_finding(store, scan, group))]
     return findings

@@ -120,7 +120,7 @@ class Part:
     def number(self, paths: Sequence[json_sql.Path]) -> str:
         """The same value as a DOUBLE."""
         if not (column := self._numeric_column(paths)):
-            return number_sql(self.text(paths))
+            return number_sql(self.text(paths)) if any(map(self._text_at, paths)) else "NULL::DOUBLE"
         value = f"CAST({column.name} AS DOUBLE)"
         if column.type == "decimal" and column.name not in self.layout.short_decimals:
             value = f"CASE WHEN {column.is_short_sql} THEN {value} ELSE {column.name}::VARCHAR::DOUBLE END"

@@ -1,10 +1,13 @@
 """Quoting and small expressions in DuckDB's dialect."""
 
+import re
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 
 # DuckDB's casts would also take ' 5', '1_000' and 'inf'.
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+# As Go, protobuf and most loggers spell a duration: 12ms, 1.5 s, 2m30s. A lone `5m` may mean something else.
+_DURATION = r"^(?:(\d{1,9})h)?(?:(\d{1,9})m)?(\d{1,18}(?:\.\d+)?) ?(ns|us|µs|μs|ms|s)$"
 
 
 def quote(text: str) -> str:
@@ -32,8 +35,21 @@ def cast_number(text: str, sql_type: str) -> str:
 
 
 def number_sql(text: str) -> str:
-    """The finite DOUBLE that a VARCHAR spells, or NULL."""
-    return f"nullif(nullif({cast_number(text, 'DOUBLE')}, 'inf'::DOUBLE), '-inf'::DOUBLE)"
+    """The finite DOUBLE that a VARCHAR spells, or NULL. A duration such as `1.5s` is its number of milliseconds."""
+    number = f"nullif(nullif({cast_number(text, 'DOUBLE')}, 'inf'::DOUBLE), '-inf'::DOUBLE)"
+    return f"coalesce({number}, {_milliseconds(text)})"
+
+
+def is_duration(text: str) -> bool:
+    return bool(re.match(_DURATION, text))
+
+
+def _milliseconds(text: str) -> str:
+    parts = f"regexp_extract({text}, '{_DURATION}', ['hours', 'minutes', 'amount', 'unit'])"
+    hours, minutes = (f"coalesce(TRY_CAST(part.{name} AS DOUBLE), 0)" for name in ("hours", "minutes"))
+    nanoseconds = "CASE part.unit WHEN 'ns' THEN 1 WHEN 'ms' THEN 1e6 WHEN 's' THEN 1e9 ELSE 1e3 END"
+    total = f"(60 * {hours} + {minutes}) * 60000 + round(TRY_CAST(part.amount AS DOUBLE) * {nanoseconds}) / 1e6"
+    return f"CASE WHEN ends_with({text}, 's') THEN list_transform([{parts}], lambda part: {total})[1] END"
 
 
 def first_of(choices: Iterable[str], sql_type: str) -> str:

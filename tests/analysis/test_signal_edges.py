@@ -1,0 +1,157 @@
+"""Signals with no usual level to go by, or with a misleading one. They share one server, since each is small."""
+
+from datetime import timedelta
+
+from bench.quality import otlp
+from bench.quality.driver import Driver, Source
+from bench.quality.scenarios import START, Hour, at, log, table
+from tests.analysis.figures import assert_reproducible
+
+
+def counted(minute, n, failed, **fields):
+    return {"time": at(minute), "n": n, "failed": failed, **fields}
+
+
+def busy(events):
+    return Source("api", events, {"count_field": "n", "error_count_field": "failed"})
+
+
+def usual_load(hour, **fields):
+    return [counted(minute, 6000, round(hour.gauss(120, 11)), **fields) for minute in range(60)]
+
+
+def a_new_version_that_fails_is_found(hour):
+    canary = [counted(minute, 60, 30, version="v2") for minute in range(50, 60)]
+    return [busy(usual_load(hour, version="v1") + canary)], "version=v2", "No spike"
+
+
+def a_new_version_that_fails_as_usual_is_no_incident(hour):
+    events = usual_load(hour, version="v1")[:40] + usual_load(hour, version="v2")[40:]
+    return [busy(events)], "No spike", "v2"
+
+
+def a_service_that_logs_only_errors_is_judged_by_time(hour):
+    mailer = [counted(minute, n, n, service="mailer") for minute in range(60) for n in [25 if minute > 49 else 2]]
+    return [busy(usual_load(hour, service="web") + mailer)], "excess is in service=mailer", "No spike"
+
+
+def a_service_whose_errors_stop_is_not_silent(hour):
+    mailer = [counted(minute, 20, 20, service="mailer") for minute in range(40)]
+    return [busy(usual_load(hour, service="web") + mailer)], "", "silent"
+
+
+def warnings_are_no_traffic(hour):
+    events = [
+        {"time": at(minute), "level": hour.choice(["error"] * 3 + ["warn"]), "message": "send failed"}
+        for minute in [*hour.minutes(8), *hour.minutes(32, 50)]
+    ]
+    return [log("api", events)], "Errors spiked from 2024-03-05 10:50", "% of"
+
+
+def a_young_log_of_errors_is_compared_with_itself(hour):
+    minutes = [*hour.minutes(10, 40), *hour.minutes(90, 55)]
+    return [log("api", [hour.line(minute, "timeout") for minute in minutes])], "10:55", "against 0 "
+
+
+def a_tables_first_load_is_no_pile(hour):
+    rows = [
+        (minute + 20 * (minute < 40), {"id": number, "status": "shipped" if minute < 40 else "pending"})
+        for number, minute in enumerate(hour.minutes(10, -20))
+    ]
+    return [table("orders", rows)], "how long rows stay", "piled"
+
+
+def items_with_an_id_pile_up(hour):
+    events = [
+        {"time": at(minute + delay), "id": number, "status": status}
+        for number, minute in enumerate(hour.minutes(6))
+        for delay, status in [(0, "queued"), (0.5, "done")]
+        if minute < 45 or not delay
+    ]
+    return [Source("jobs", events, {"id_field": "id"})], "piled up in status=queued", "No spike"
+
+
+def latency_that_fills_most_of_the_data_is_found(hour):
+    events = [hour.line(minute, duration_ms=400 if minute > 10 else 40) for minute in hour.minutes(10)]
+    return [log("api", events)], "is 400 ms against 40", "No spike"
+
+
+def durations_may_be_text(hour):
+    events = [hour.line(minute, took="1.5s" if minute > 45 else "12ms") for minute in hour.minutes(10)]
+    return [log("api", events)], "is 1,500 ms against 12", "took="
+
+
+def a_log_that_stops_alone_is_silent(hour):
+    gauges = [otlp.gauge("web", START + timedelta(minutes=minute), "threads", 4) for minute in range(60)]
+    app = log("api", [hour.line(minute) for minute in hour.minutes(15, 0, 40)])
+    return [app, Source("otel", gauges, connector="otlp")], "api fell silent", "No source has"
+
+
+def metrics_that_stop_are_not_called_checked(hour):
+    gauges = [otlp.gauge("web", START + timedelta(minutes=minute), "threads", 4) for minute in range(40)]
+    return [Source("otel", gauges, connector="otlp")], "the metrics of otel since 10:40", "fell"
+
+
+def a_counter_that_begins_with_the_incident_is_judged(hour):
+    points = []
+    for code, first in (("200", 0), ("500", 54)):
+        for minute in range(first, 60):
+            points.append(otlp.counter("web", START + timedelta(minutes=minute), "requests", 90 * (minute - first)))
+            points[-1][2]["sum"]["dataPoints"][0]["attributes"] = [{"key": "code", "value": {"stringValue": code}}]
+    return [Source("otel", points, connector="otlp")], "code=500", "No spike"
+
+
+def any_field_may_lose_its_traffic(hour):
+    events = [
+        hour.line(minute, country=country)
+        for minute in hour.minutes(8)
+        for country in ["DE", "FR", "US"]
+        if country != "DE" or minute < 40
+    ]
+    return [log("api", events)], "country=DE", "No spike"
+
+
+def the_end_of_an_outage_is_no_fall_in_traffic(hour):
+    events = [hour.line(minute) for minute in hour.minutes(10)]
+    events += [hour.line(minute, "timeout") for minute in hour.minutes(25, 0, 25)]
+    return [log("api", events)], "Errors spiked", "Traffic fell"
+
+
+def a_short_outage_with_no_entities_is_no_retry(hour):
+    events = [hour.line(minute) for minute in hour.minutes(20)]
+    events += [hour.line(50 + second / 60, "timeout") for second in range(18)]
+    return [log("api", events)], "Errors spiked", "retries"
+
+
+TIMELINES = [
+    a_new_version_that_fails_is_found,
+    a_new_version_that_fails_as_usual_is_no_incident,
+    a_service_that_logs_only_errors_is_judged_by_time,
+    a_service_whose_errors_stop_is_not_silent,
+    warnings_are_no_traffic,
+    a_young_log_of_errors_is_compared_with_itself,
+    a_tables_first_load_is_no_pile,
+    items_with_an_id_pile_up,
+    latency_that_fills_most_of_the_data_is_found,
+    durations_may_be_text,
+    a_log_that_stops_alone_is_silent,
+    metrics_that_stop_are_not_called_checked,
+    a_counter_that_begins_with_the_incident_is_judged,
+    any_field_may_lose_its_traffic,
+    the_end_of_an_outage_is_no_fall_in_traffic,
+    a_short_outage_with_no_entities_is_no_retry,
+]
+
+
+async def test_each_gets_the_right_answer(agent, http):
+    wrong = {}
+    for build in TIMELINES:
+        sources, said, not_said = build(Hour(1))
+        async with Driver(agent, http).holding(*sources):
+            reply = await agent.investigate_spike(since=at(0), until=at(60))
+            if reply["spike"]:
+                await assert_reproducible(agent, reply)
+        sentences = reply["summary"].splitlines()[0]
+        if said not in sentences or not_said in sentences:
+            wrong[build.__name__] = sentences
+    assert wrong == {}
