@@ -20,13 +20,13 @@ async def measure(options):
     seeds = range(options.seed, options.seed + count)
     every = 4 if options.quick else 1
     parts = options.only or PARTS
+    if "timing" in parts:
+        await timing.measure(0.02 if options.quick else 1)
     async with throwaway_server() as driver:
         if "incidents" in parts:
             await generated.incidents(driver, seeds, options.kind)
         if "quiet" in parts:
             await generated.quiet_hours(driver, seeds)
-        if "timing" in parts:
-            await timing.measure(driver, 0.02 if options.quick else 1)
         if not options.data:
             print("The real incidents and series were left out: name their folder with --data.")
             return

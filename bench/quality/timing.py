@@ -91,7 +91,10 @@ async def load_spans(driver, scale):
             del records[:BATCH]
         minute, trace = 60 * DEPTH * number / count, rng.randbytes(16).hex()
         chain, start = rng.randrange(SERVICES // DEPTH), START + timedelta(minutes=minute)
-        ids, took = ["", *(rng.randbytes(8).hex() for _ in range(DEPTH))], 400 * (chain == 0 and minute >= ONSET)
+        ids, took = (
+            ["", *(rng.randbytes(8).hex() for _ in range(DEPTH))],
+            400 * (chain == 0 and minute >= ONSET),
+        )
         for level in reversed(range(DEPTH)):
             took += 8 * rng.lognormvariate(0, 0.4)
             service, name = f"service-{DEPTH * chain + level}", f"operation {number % 4}"

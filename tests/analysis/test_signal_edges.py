@@ -31,7 +31,9 @@ def a_new_version_that_fails_as_usual_is_no_incident(hour):
 
 
 def a_service_that_logs_only_errors_is_judged_by_time(hour):
-    mailer = [counted(minute, n, n, service="mailer") for minute in range(60) for n in [25 if minute > 49 else 2]]
+    mailer = [
+        counted(minute, n, n, service="mailer") for minute in range(60) for n in [25 if minute > 49 else 2]
+    ]
     return [busy(usual_load(hour, service="web") + mailer)], "excess is in service=mailer", "No spike"
 
 
@@ -96,8 +98,12 @@ def a_counter_that_begins_with_the_incident_is_judged(hour):
     points = []
     for code, first in (("200", 0), ("500", 54)):
         for minute in range(first, 60):
-            points.append(otlp.counter("web", START + timedelta(minutes=minute), "requests", 90 * (minute - first)))
-            points[-1][2]["sum"]["dataPoints"][0]["attributes"] = [{"key": "code", "value": {"stringValue": code}}]
+            points.append(
+                otlp.counter("web", START + timedelta(minutes=minute), "requests", 90 * (minute - first))
+            )
+            points[-1][2]["sum"]["dataPoints"][0]["attributes"] = [
+                {"key": "code", "value": {"stringValue": code}}
+            ]
     return [Source("otel", points, connector="otlp")], "code=500", "No spike"
 
 

@@ -86,7 +86,9 @@ async def fetch_cubes(comparison: Comparison, grid: Grid, counts: Mapping[str, C
         lambda each: f"hash(seq) % {_HASH_RANGE} < {_HASH_RANGE} * {samples[each].chance}",
     )
     # The order breaks ties between causes.
-    fetched = await comparison.view.snapshot.fetch_arrays(f"SELECT * FROM ({sql}) ORDER BY source_id, first_seq")
+    fetched = await comparison.view.snapshot.fetch_arrays(
+        f"SELECT * FROM ({sql}) ORDER BY source_id, first_seq"
+    )
     source_ids, _, *arrays = fetched.values()
     parts = []
     for relation, own in dimensions.items():
@@ -96,7 +98,9 @@ async def fetch_cubes(comparison: Comparison, grid: Grid, counts: Mapping[str, C
             values = [Column.of(each.tolist()) for each in cells[: len(own)]]
             totals, sender = np.maximum(totals, found), sender_name(relation)
             weights = case_weight, other_weight
-            parts.append(SourceCube(relation.stream.name, sender, own, values, bucket, totals, found, *weights))
+            parts.append(
+                SourceCube(relation.stream.name, sender, own, values, bucket, totals, found, *weights)
+            )
     return parts
 
 

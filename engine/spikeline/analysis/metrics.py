@@ -151,7 +151,9 @@ def _with_leading_zeros(read: Metrics) -> Metrics:
     for row, series in enumerate(read.series):
         if series.reading == "rate":
             named = series.attributes.items()
-            sender = (each for each in named if identifies_something(each[0]) or each[0].startswith("resource"))
+            sender = (
+                each for each in named if identifies_something(each[0]) or each[0].startswith("resource")
+            )
             siblings[series.source, series.name, series.service, frozenset(sender)].append(row)
     for rows in (each for each in siblings.values() if len(each) > 1):
         known = np.isfinite(read.levels[rows])

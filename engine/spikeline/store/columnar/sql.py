@@ -48,7 +48,9 @@ def _milliseconds(text: str) -> str:
     parts = f"regexp_extract({text}, '{_DURATION}', ['hours', 'minutes', 'amount', 'unit'])"
     hours, minutes = (f"coalesce(TRY_CAST(part.{name} AS DOUBLE), 0)" for name in ("hours", "minutes"))
     nanoseconds = "CASE part.unit WHEN 'ns' THEN 1 WHEN 'ms' THEN 1e6 WHEN 's' THEN 1e9 ELSE 1e3 END"
-    total = f"(60 * {hours} + {minutes}) * 60000 + round(TRY_CAST(part.amount AS DOUBLE) * {nanoseconds}) / 1e6"
+    total = (
+        f"(60 * {hours} + {minutes}) * 60000 + round(TRY_CAST(part.amount AS DOUBLE) * {nanoseconds}) / 1e6"
+    )
     return f"CASE WHEN ends_with({text}, 's') THEN list_transform([{parts}], lambda part: {total})[1] END"
 
 
