@@ -16,6 +16,7 @@ from spikeline.analysis.signals.scan import Subject
 from spikeline.analysis.signals.signal import Priority, Signal
 from spikeline.analysis.views import View
 from spikeline.core.severity import Severity
+from spikeline.store.columnar.part import Part
 from spikeline.timeline.aggregates.minute_counts import known_counts
 from spikeline.timeline.filter import any_of
 from spikeline.timeline.relation import TOTAL_SQL, Relation
@@ -56,7 +57,7 @@ def rejections_of(view: View, relation: Relation) -> Signal | None:
 async def count_sources(errors: Signal, grid: Grid) -> list[SourceCounts]:
     view, relations = errors.view, errors.view.relations
     events = view.during(grid.whole)
-    known, counted, uncounted = {}, [], []
+    known, counted, uncounted = {}, list[tuple[Relation, Part]](), list[tuple[Relation, Part]]()
     for relation in relations:
         own = view.of([relation]).during(grid.whole)
         # Files keep counts of their own, but only of all their events and errors.

@@ -66,7 +66,7 @@ async def traffic_findings(
         fell = all(each.usual >= lift * each.level and each.usual > 0 for each in (finding, healthy))
         return fell and not was_replaced(finding)
 
-    findings = []
+    findings: list[Finding] = []
     for panel in (falls, rises):
         signal = Signal("traffic", Priority.TRAFFIC, "events", view, {}, panel.direction)
         subjects = [subject for each in shown for subject in each.subjects(signal)]
