@@ -2,7 +2,7 @@
 
 from spikeline.postgres.address import Address
 from spikeline.postgres.connection import Connection, connect, open_database
-from spikeline.postgres.queries import catalog_rows, finds_rows, rows_affected
+from spikeline.postgres.queries import catalog_rows, copy_query, finds_rows, rows_affected
 from spikeline.postgres.tls import TlsMaterial, TlsOptions
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "TlsOptions",
     "catalog_rows",
     "connect",
+    "copy_query",
     "finds_rows",
     "open_database",
     "rows_affected",

@@ -11,7 +11,6 @@ from typing import Any
 
 import anyio
 import asyncpg
-from asyncpg.protocol import Protocol
 
 from spikeline.core.errors import SpikelineError
 from spikeline.postgres import Connection
@@ -21,15 +20,12 @@ IDLE_SECONDS = 60
 
 
 def ignore_abandoned_statements() -> None:
-    """Dropping a connection can leave asyncpg a failed future or unwanted rows. asyncio would log either as a crash."""
+    """Dropping a connection can leave asyncpg a failed future, which asyncio would log as a crash."""
     loop = asyncio.get_running_loop()
     earlier = loop.get_exception_handler() or type(loop).default_exception_handler
 
     def handle(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         future, error = context.get("future"), context.get("exception")
-        # A COPY that is cancelled between two chunks has no waiter for the next one.
-        if isinstance(context.get("protocol"), Protocol) and "'cancelled'" in str(error):
-            return
         if future is None or isinstance(future, asyncio.Task) or not _is_dropped(error):
             earlier(loop, context)
 

@@ -1,7 +1,9 @@
 """Asks in one round trip. Statements on users' databases are not cached, so a `fetch` there takes two."""
 
+from collections.abc import Callable, Coroutine
 from typing import Any
 
+import asyncpg
 import msgspec
 
 from spikeline.postgres.connection import Connection
@@ -20,6 +22,22 @@ async def finds_rows(connection: Connection, sql: str) -> bool:
     return rows_affected(await connection.execute(sql)) > 0
 
 
+async def copy_query(
+    connection: Connection, query: str, output: Callable[[bytes], Coroutine[Any, Any, None]], **options: Any
+) -> int:
+    """Returns the number of rows. If the copy is broken off, the connection is closed.
+
+    asyncpg would go on reading with nobody to give the rows to, and crash on the next piece that arrives.
+    """
+    try:
+        return rows_affected(await connection.copy_from_query(query, output=output, **options))
+    except asyncpg.PostgresError:
+        raise
+    except BaseException:
+        connection.terminate()
+        raise
+
+
 async def catalog_rows(connection: Connection, query: str) -> list[dict[str, Any]]:
     """The rows as JSON has them, in which an oid is a string unless it is cast to bigint.
 
@@ -31,5 +49,5 @@ async def catalog_rows(connection: Connection, query: str) -> list[dict[str, Any
         data.extend(piece)
 
     as_json = f"SELECT coalesce(json_agg(found.*), '[]') FROM ({query}) AS found"
-    await connection.copy_from_query(as_json, output=collect, format="binary")
+    await copy_query(connection, as_json, collect, format="binary")
     return msgspec.json.decode(data[_ONLY_VALUE], type=list[dict[str, Any]])

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from spikeline.postgres import Connection, rows_affected
+from spikeline.postgres import Connection, copy_query, rows_affected
 from spikeline.postgres.sql import timestamp
 from spikeline.store.columnar.part import CSV_DELIMITER, CSV_QUOTE
 
@@ -177,9 +177,7 @@ async def copy_out(connection: Connection, query: str, write: Callable[[bytes], 
     async def output(chunk: bytes) -> None:
         write(chunk)
 
-    await connection.copy_from_query(
-        query, output=output, format="csv", delimiter=CSV_DELIMITER, quote=CSV_QUOTE
-    )
+    await copy_query(connection, query, output, format="csv", delimiter=CSV_DELIMITER, quote=CSV_QUOTE)
 
 
 async def rows_sql(connection: Connection, source_id: int, after: int, end: int) -> str | None:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import anyio
 
-from spikeline.postgres import Connection, rows_affected
+from spikeline.postgres import Connection, copy_query
 
 CopyFormat = Literal["text", "binary", "csv"]
 
@@ -42,9 +42,7 @@ async def stream_out(
             await anyio.sleep(_GATHERING_SECONDS)
 
     options = _CSV_OPTIONS if format == "csv" else {}
-    return rows_affected(
-        await connection.copy_from_query(query, output=take_and_let_gather, format=format, **options)
-    )
+    return await copy_query(connection, query, take_and_let_gather, format=format, **options)
 
 
 async def copy_out(
