@@ -1,5 +1,6 @@
 """The `health` table: each job's last report of its state, and the status that follows from it."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
@@ -11,6 +12,7 @@ import asyncpg
 from spikeline.postgres import Connection
 from spikeline.store import jobs, leases
 from spikeline.store.database import Store
+from spikeline.store.follows import FOLLOWS_SQL
 from spikeline.store.jobs import MAX_JOBS_NAMED, Job
 
 State = Literal[
@@ -48,6 +50,8 @@ class Health:
     lag_seconds: float
     """Time since the job last had nothing left to do."""
     detail: dict[str, Any]
+    warning: str | None = None
+    """Names the inputs that are paused."""
 
 
 async def write_reports(connection: Connection, worker: str, reports: Mapping[int, Report]) -> None:
@@ -79,7 +83,45 @@ async def write_reports(connection: Connection, worker: str, reports: Mapping[in
 
 
 async def read_health(connection: Connection, job_ids: list[int]) -> dict[int, Health]:
+    """A sink or a trigger is not `ok` while one of its inputs is deleted or failing."""
     declared = await jobs.by_ids(connection, job_ids)
+    healths = await _own_health(connection, declared)
+    working = [
+        job_id
+        for job_id, health in healths.items()
+        if health.state in WORKING_STATES and declared[job_id].inputs
+    ]
+    if not working:
+        return healths
+    follows = await connection.fetch(
+        f"SELECT job_id, source_id FROM {FOLLOWS_SQL} WHERE job_id = ANY($1)", working
+    )
+    sources = await jobs.by_ids(connection, {source_id for _, source_id in follows})
+    of_sources = await _own_health(connection, sources)
+    inputs: defaultdict[int, dict[str, Health]] = defaultdict(dict)
+    for job_id, source_id in follows:
+        if source_id in sources:
+            inputs[job_id][sources[source_id].name] = of_sources[source_id]
+    for job_id, own in inputs.items():
+        healths[job_id] = _with_inputs(healths[job_id], own)
+    for job_id, names in (await jobs.lacking_inputs(connection, working)).items():
+        healths[job_id] = replace(healths[job_id], state="error", last_error=_lacks(names))
+    return healths
+
+
+def _with_inputs(health: Health, inputs: dict[str, Health]) -> Health:
+    paused, failing = (
+        sorted(name for name in inputs if inputs[name].state == state) for state in ("paused", "error")
+    )
+    if paused:
+        health = replace(health, warning=f"No new events come from the paused {_sources(paused)}.")
+    if failing:
+        cause = inputs[failing[0]].last_error
+        return replace(health, state="error", last_error=f"It reads the failing {_sources(failing)}: {cause}")
+    return health
+
+
+async def _own_health(connection: Connection, declared: Mapping[int, Job]) -> dict[int, Health]:
     rows = await connection.fetch(
         f"""
         SELECT health.*, id, now(), {leases.HAS_WORKER_SQL} AS has_worker
@@ -87,11 +129,7 @@ async def read_health(connection: Connection, job_ids: list[int]) -> dict[int, H
         """,
         list(declared),
     )
-    healths = {row["id"]: _health_of(declared[row["id"]], row) for row in rows}
-    working = [job_id for job_id, health in healths.items() if health.state in WORKING_STATES]
-    for job_id, names in (await jobs.lacking_inputs(connection, working)).items():
-        healths[job_id] = replace(healths[job_id], state="error", last_error=_lacks(names))
-    return healths
+    return {row["id"]: _health_of(declared[row["id"]], row) for row in rows}
 
 
 def _health_of(job: Job, row: asyncpg.Record) -> Health:
@@ -118,10 +156,15 @@ async def first_caught_up(connection: Connection, job_ids: list[int]) -> dict[in
     return {job_id: ended for job_id, ended in rows if ended}
 
 
+def _sources(names: list[str]) -> str:
+    return f"source{'s' if len(names) > 1 else ''} " + ", ".join(
+        f"'{name}'" for name in names[:MAX_JOBS_NAMED]
+    )
+
+
 def _lacks(sources: list[str]) -> str:
-    named = ", ".join(f"'{name}'" for name in sources[:MAX_JOBS_NAMED])
     return (
-        f"It lacks the deleted source{'s' if len(sources) > 1 else ''} {named}, so no new events come from there. "
+        f"It lacks the deleted {_sources(sources)}, so no new events come from there. "
         "Create the source again, or update this to read others, or delete it."
     )
 

@@ -73,6 +73,7 @@ class TriggerStatus(Reply):
     failed: int
     """Deliveries that were given up."""
     last_error: str | None
+    warning: str | None = None
     retry_in_seconds: float | None = None
     config: dict[str, Any] | None = None
 
