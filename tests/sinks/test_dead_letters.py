@@ -48,7 +48,10 @@ async def test_replay_never_undoes_a_later_change(rig):
 @pytest.mark.parametrize("every", [1, 7, 2500])
 async def test_bad_rows_are_found_in_a_large_batch(rig, every):
     await rig.create(CHECKED)
-    sink = await rig.deliver(("gap", {}), *({"id": id, "n": 1 if id % every else "x"} for id in range(6000)))
+    await rig.send(("gap", {}), *({"id": id, "n": 1 if id % every else "x"} for id in range(6000)))
+    sink = await rig.until(
+        lambda sink: (sink["backlog"], sink["state"]) == (0, "error" if every == 1 else "ok")
+    )
     bad = list(range(0, 6000, every))
     assert (sink["sent"], sink["dead_letters"]) == (6000 - len(bad), len(bad))
     assert await rig.rows("SELECT id FROM t ORDER BY id") == [(id,) for id in range(6000) if id % every]

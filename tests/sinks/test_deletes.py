@@ -80,6 +80,39 @@ async def test_a_mirror_deletes_no_row_that_may_be_anothers(rig, app, app_url):
     await until_same(rig, app, "orders")
 
 
+async def test_a_row_that_was_added_in_place_of_one_of_the_mirrors_is_not_deleted(rig, app, app_url):
+    await read_table(rig, app, app_url, "orders", timeline=False)
+    await rig.create(inputs="orders")
+    await until_same(rig, app, "orders")
+    await change(app, "INSERT INTO orders SELECT generate_series(101, 700); DELETE FROM orders WHERE id < 3")
+    await until_same(rig, app, "orders")
+    await rig.act("pause")
+    await rig.warehouse.execute("DELETE FROM t WHERE id = 5; INSERT INTO t VALUES (0)")
+    await change(app, "DELETE FROM orders WHERE id = 5")
+    await rig.act("resume")
+    assert "none was removed" in await failing(rig)
+    assert await rig.rows("SELECT min(id) FROM t") == [(0,)]
+
+
+async def test_a_table_with_no_key_loses_one_equal_row_and_is_not_doubled_by_a_new_copy(rig, app, app_url):
+    await app.execute("CREATE TABLE orders (id int, note text); ALTER TABLE orders REPLICA IDENTITY FULL")
+    await read_table(rig, app, app_url, "orders", mode="replication", cursor_column=None)
+    try:
+        assert (await rig.create(inputs="orders"))["sink"]["on_source_delete"] == "delete"
+        await app.execute(
+            """
+            INSERT INTO orders VALUES (0, NULL), (0, NULL); DELETE FROM orders WHERE id > 90;
+            DELETE FROM orders WHERE ctid = (SELECT min(ctid) FROM orders WHERE id = 0);
+            UPDATE orders SET note = 'new' WHERE id = 3
+            """
+        )
+        await until_same(rig, app, "orders")
+        await app.execute("ALTER TABLE orders ADD PRIMARY KEY (id); INSERT INTO orders VALUES (200)")
+        await until_same(rig, app, "orders")
+    finally:
+        await rig.agent.manage_source(action="delete", name="orders")
+
+
 async def test_two_mirrors_in_one_table_each_delete_their_own(rig, app, app_url):
     await read_table(rig, app, app_url, "shop_a", timeline=False)
     await rig.create(COPY, inputs="shop_*")
@@ -115,10 +148,12 @@ async def test_a_row_that_moves_between_merged_tables_stays(rig, app, app_url):
     await rig.create(name="alone", table="alone", inputs="orders")
     await until_count(rig, 100, "alone")
     await change(app, "DELETE FROM orders WHERE id = 1; UPDATE archive SET at = now() WHERE id = 1")
-    await until_count(rig, 99, "alone")
-    for name, table in (("out", "t"), ("both", "merged")):
+    for name in ("out", "both"):
+        assert "merged by key" in await failing(rig, name)
+        await rig.agent.manage_sink(action="update", name=name, config={"on_source_delete": "keep"})
         assert (await rig.drained(name))["on_source_delete"] == "keep"
-        assert await count(rig, table) == 100
+    assert await count(rig) == await count(rig, "merged") == 100
+    await until_count(rig, 99, "alone")
 
 
 async def test_rows_that_no_ledger_explains_are_kept_by_default_and_reported_on_request(rig, app, app_url):

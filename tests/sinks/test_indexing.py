@@ -47,7 +47,7 @@ async def test_a_small_load_is_indexed_first_and_two_sinks_build_one_index(rig):
         # Both then know of the debt before either can pay it.
         await rig.warehouse.execute("LOCK t IN ROW EXCLUSIVE MODE")
         await rig.act("resume")
-        await rig.create(name="second")
+        await rig.create(name="second", where={"n": {"gt": 0}})
         for name in ("out", "second"):
             await rig.until(lambda sink: "upkeep_error" in sink, name)
         assert (await rig.deliver({"n": 2}))["metrics"]["component_errors_total"] == 0

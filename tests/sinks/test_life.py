@@ -114,7 +114,11 @@ class Pipe:
         table = self.table
         replaced = f"CREATE TABLE spare (LIKE {table} INCLUDING ALL); DROP TABLE {table}; ALTER TABLE spare RENAME TO"
         damage = [f"TRUNCATE {table}", f"DELETE FROM {table}", f"{replaced} {table}"]
-        await self.warehouse.execute(self.choose.choice([*damage, f"DELETE FROM {table} WHERE id % 3 < 1"]))
+        damage += [
+            f"DELETE FROM {table} WHERE id % 3 < 1",
+            f"UPDATE {table} SET at = '2001-01-01' WHERE id > 20",
+        ]
+        await self.warehouse.execute(self.choose.choice(damage))
         self.has_own_row = False
 
     async def damage_table_while_paused(self):

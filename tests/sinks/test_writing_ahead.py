@@ -46,7 +46,7 @@ async def test_repeated_keys_and_bad_rows_against_a_model(rig, monkeypatch, seed
 
     async def watched(*arguments):
         result = await write_ahead(*arguments)
-        found_ahead.extend(result[0] if result else ())
+        found_ahead.extend(result[0].errors if result else ())
         return result
 
     monkeypatch.setattr(Pipeline, "_write_ahead", watched)

@@ -14,6 +14,7 @@ from spikeline.sinks.progress import Position
 from spikeline.writer.copy import Rows
 
 if TYPE_CHECKING:
+    from spikeline.sinks.completeness.differences import Differences
     from spikeline.sinks.tables.destination import Destination
 
 Action = Literal["insert", "update", "delete", "truncate", "truncated", "skip", "refuse"]
@@ -21,6 +22,12 @@ Action = Literal["insert", "update", "delete", "truncate", "truncated", "skip", 
 
 UNMATCHED = "unmatched"
 """The op of an event that fails the sink's `where`. It removes the row that has its key, if there is one."""
+
+EQUAL_ROW = "equal row"
+"""The op of a delete from a source with no key. It removes one row that has the same values."""
+
+KEPT = "kept"
+"""The op of a delete that the sink should apply, and cannot."""
 
 _CONTROLS = {rb"\b": b"\b", rb"\f": b"\f", rb"\n": b"\n", rb"\r": b"\r", rb"\t": b"\t", rb"\v": b"\v"}
 # No UTF-8 holds these, so they can stand in for a backslash and for the end of a field.
@@ -33,7 +40,7 @@ class RowForm(NamedTuple):
     action: Action
     columns: tuple[str, ...] = ()
     reason: str = ""
-    """Why a row is refused. `UNMATCHED` marks a row that stands for such an event."""
+    """Why a row is refused. `UNMATCHED`, `EQUAL_ROW` and `KEPT` mark a row that stands for such an event."""
 
     @property
     def width(self) -> int:
@@ -47,6 +54,10 @@ class RowRun:
 
     form: RowForm
     rows: Rows
+
+    @classmethod
+    def without_values(cls, action: Action, count: int = 1, reason: str = "") -> "RowRun":
+        return cls(RowForm(action, reason=reason), Rows(b"\n" * count, count))
 
     @cached_property
     def lines(self) -> list[bytes]:
@@ -66,7 +77,7 @@ class RowRun:
         return [line.split(b"\t", index + 1)[index] for line in self.lines]
 
     def key_hashes(self, keys: list[str]) -> Sequence[int | None]:
-        if not (keys and set(keys) <= set(self.form.columns)):
+        if not (keys and set(keys) <= set(self.form.columns)) or self.form.reason == EQUAL_ROW:
             return [None] * self.rows.count
         parts = [self.column(self.form.columns.index(key)) for key in keys]
         texts = parts[0] if len(parts) == 1 else map(b"\t".join, zip(*parts, strict=True))
@@ -155,6 +166,26 @@ class Batch:
         return self._key_hashes
 
 
+RowErrors = dict[int, str]
+"""Why rows failed, by their index in the batch."""
+
+
+@dataclass
+class Written:
+    """What writing a batch did. The figures mean nothing unless `Destination.counts_rows`."""
+
+    errors: RowErrors = field(default_factory=dict)
+    added: int = 0
+    """Rows added to the table, less those deleted."""
+    key_sum: int = 0
+    """Likewise, the hashes of their keys."""
+
+    def add(self, part: "Written", first_index: int = 0) -> None:
+        self.errors |= {first_index + index: reason for index, reason in part.errors.items()}
+        self.added += part.added
+        self.key_sum += part.key_sum
+
+
 class BatchConsumer(Protocol):
     """Where a reader puts its batches."""
 
@@ -181,6 +212,9 @@ class Reader(Protocol):
 
     async def read(self, destination: "Destination", position: Position, consumer: BatchConsumer) -> None:
         """Hands over every batch after a position, which is empty at first, until it is cancelled."""
+
+    async def compare(self, position: Position, differences: "Differences") -> dict[int, int]:
+        """How many rows differ in the table and are left so, by the id of each input. It runs beside `read`."""
 
     async def release(self, connection: Connection, position: Position) -> None:
         """Called in a transaction of the store, once everything up to a position is delivered."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from spikeline.core.replies import LIST_CHARACTERS, that_fit
 from spikeline.sinks.models import SinkReply, SinkStatus
+from spikeline.sinks.notes import rounding_warning
 from spikeline.sinks.options import AdaptiveOptions, SinkOptions
 from spikeline.sinks.status import MAX_INPUTS_SHOWN
 from spikeline.sinks.tables.destination import Destination
@@ -92,6 +93,8 @@ def warnings_of(setup: Setup, destination: Destination) -> list[str]:
                 f"'{stream.name}' gives nothing for the required columns {', '.join(unfilled[:MAX_NAMES_SHOWN])}, "
                 "so its new rows would be dead letters."
             )
+    if not destination.template:
+        warnings += filter(None, (rounding_warning(destination, input) for input in setup.inputs))
     return that_fit(warnings, LIST_CHARACTERS // 6)
 
 

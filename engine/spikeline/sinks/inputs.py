@@ -39,6 +39,17 @@ class Input:
         return self.stream.profile.shape
 
     @property
+    def zone(self) -> str | None:
+        """That of the source's times that have none, unless it is UTC."""
+        zone: str | None = self.shape.zone or self.source.spec["config"].get("timezone")
+        return zone
+
+    @property
+    def has_whole_items(self) -> bool:
+        """Whether an event is all of an item, so that a field which it lacks is gone. A push may be partial."""
+        return self.source.spec["connector"] == "http_poll" and bool(self.shape.keys)
+
+    @property
     def is_mirrored(self) -> bool:
         return is_mirrored(self.source)
 

@@ -60,6 +60,7 @@ class SinkStatus(Reply):
     discarded: int = 0
     """Skipped by a full buffer, or given up at replay because a later change had been delivered."""
     last_error: str | None
+    warning: str | None = None
     retry_in_seconds: float | None = None
     table: str
     inputs: list[str]
@@ -67,8 +68,13 @@ class SinkStatus(Reply):
     metrics: SinkMetrics = Field(default_factory=SinkMetrics)
     unmapped_fields: dict[str, int] | None = None
     """Fields that have no column, and how many events held each."""
+    withheld_columns: list[str] | None = None
+    """Those of its inputs that are named like credentials, and are not read."""
+    withheld_note: str | None = None
     guarantee: str | None = None
     on_source_delete: Literal["delete", "keep", "mixed"] | None = None
+    table_check: str | None = None
+    """What is checked of the table: `rows and values`, `rows`, `count`, `emptiness` or `none`."""
     last_refill: str | None = None
     """When and why the table was last filled again."""
     concurrency: int | None = None

@@ -8,7 +8,7 @@ from spikeline.core.errors import Conflict, InvalidInput, NotFound
 from spikeline.core.models import stored_form
 from spikeline.core.replies import page_of
 from spikeline.postgres.databases import Databases
-from spikeline.runtime.health import WORKING_STATES, first_report
+from spikeline.runtime.health import WORKING_STATES, first_report, read_health
 from spikeline.runtime.run import Run
 from spikeline.secrets import Vault
 from spikeline.sinks.declaring import SETUP_SECONDS, Declaring, updated
@@ -145,12 +145,19 @@ class Sinks:
         return statuses[0]
 
     async def _checked_status(self, sink: Job, ids: list[int]) -> SinkStatus:
-        """Before a sink is called `ok` with nothing to do, its table is looked at."""
+        """Before a sink is called `ok` with nothing to do, its table is looked at. So is one that differed."""
         status = await self._status(sink)
-        if status.state != "ok" or status.backlog:
+        if status.backlog or not (
+            status.state == "ok" or (status.state == "error" and await self._differs(ids))
+        ):
             return status
         await self._running.check_tables(ids)
         return await self._status(sink)
+
+    async def _differs(self, ids: list[int]) -> bool:
+        async with self._store.control() as connection:
+            states = await sink_state.read(connection, ids)
+        return any(state.progress.has_only_differences for state in states.values())
 
     async def _request(self, sink: Job, ids: list[int], request: Request) -> SinkReply:
         """The sink's next run does it, as it starts."""
@@ -180,10 +187,14 @@ class Sinks:
         while True:
             async with self._store.control() as connection:
                 waiting = await dead_letters.awaiting_replay(connection, ids)
+                healths = (await read_health(connection, ids)).values()
             status = await self._status(sink)
             if not waiting:
                 return SinkReply(sink=status)
-            if status.state not in ("starting", *WORKING_STATES) or anyio.current_time() > deadline:
+            if (
+                any(each.state not in ("starting", *WORKING_STATES) for each in healths)
+                or anyio.current_time() > deadline
+            ):
                 return SinkReply(
                     sink=status, notes=["The replay goes on when the sink can write. See its status."]
                 )

@@ -33,20 +33,28 @@ class PositionKeys:
         """Set while the source's table is to be read whole: the last key read so far, or [] at the start."""
         self.mirror = f"mirror {source_id}"
         """A mirrored input's `MirrorPosition`, or {} if its table is to be read again from the start."""
+        self.lacks_deletes = f"{source_id} lacks deletes"
+        """True while the table has to be searched for rows whose deletes are not in the log."""
+        self.given = f"{source_id} given"
+        """For an input whose events are whole items: the columns that they have filled so far."""
         self.strays = f"{source_id} strays"
         """A mirrored input's `Strays`."""
+        self.accepted = f"{source_id} accepted"
+        """How many rows may differ from the input's, since `accept`. None until a comparison has counted them."""
 
     def __contains__(self, key: str) -> bool:
         return key in vars(self).values()
 
 
-class Strays(Struct, frozen=True):
+class Strays(Struct, frozen=True, omit_defaults=True):
     """What a mirror left in its table when it last looked for deletes."""
 
     count: int
     """Rows whose keys the source lacked."""
     other_rows: int | None
     """Rows that the sink had not added, if that was known."""
+    other_keys: int | None = None
+    """The sum of the hashes of the table's keys, less `Progress.key_sum`. Only others' writes change it."""
 
     def after_loss(self) -> "Strays":
         """Once someone has deleted rows, perhaps these, others' rows can no longer be counted from here."""
@@ -80,6 +88,12 @@ class TableRecord(Struct, frozen=True):
     """Whether a sink created it."""
     is_shared: bool = False
     """Whether rows of different source tables could have the same key in it. See `KeyOwners`."""
+    has_user_rows: bool = False
+    """Whether it held rows before a sink with `where` came. Only claimed keys are then deleted."""
+
+    def claimant(self, owner: str | None) -> str | None:
+        """The name under which an input with this `InputRecord.owner` claims keys, if it does."""
+        return (owner or ("merged" if self.has_user_rows else None)) if self.is_shared else None
 
 
 class InputRecord(Struct, frozen=True):
@@ -98,6 +112,12 @@ class InputRecord(Struct, frozen=True):
     """A column that has a new name at the source and still its old one here, as (old, new)."""
     replayed_from_rank: int = 0
     """The input's dead letters of a lower rank are void, since all its rows have been delivered again."""
+    keys: list[str] = []
+    """The source's."""
+    new_columns: list[str] = []
+    """Those of `unmapped` that the source has gained since the sink began."""
+    dropped: list[str] = []
+    """Columns of the table that the source filled, and no longer has."""
 
 
 class Progress(Struct, frozen=True):
@@ -109,6 +129,8 @@ class Progress(Struct, frozen=True):
     sent: int = 0
     sent_bytes: int = 0
     rejected: int = 0
+    refused_in_a_row: int = 0
+    """The rows of the latest batches of which none was taken."""
     abandoned: int = 0
     """Dead letters that a replay dropped, because a later change had been delivered."""
     unmapped: dict[str, int] = {}
@@ -120,6 +142,8 @@ class Progress(Struct, frozen=True):
     """By the source's uid. Former inputs stay, since their rows do."""
     rows: int = 0
     """Rows that the sink has added to the table, less those it has deleted. Never more than the truth."""
+    key_sum: int = 0
+    """Like `rows`, for the hashes of their keys. It moves only while `sums_keys`."""
     has_rows: bool = False
     """Whether the table held any row, anyone's, after the last commit."""
     has_lost_rows: bool = False
@@ -134,6 +158,8 @@ class Progress(Struct, frozen=True):
     """Why the last `resync` did nothing."""
     deletes: Deletes = "announced"
     """It stays until `on_source_delete` changes it. Sinks from before that option may be archives."""
+    is_legacy: bool = True
+    """Whether a release up to 0.4.0 began the table. It deleted no keyless rows, and read keys' times as UTC."""
     has_mixed_rows: bool = False
     """Whether rows of several inputs, of any sink, lie in the table with no claims to tell them apart."""
     former: list["Progress"] = []
@@ -142,6 +168,16 @@ class Progress(Struct, frozen=True):
     @property
     def is_new(self) -> bool:
         return not (self.table or self.commits)
+
+    @property
+    def sums_keys(self) -> bool:
+        entries = (self.position.get(PositionKeys(record.id).strays) for record in self.inputs.values())
+        return any(entry and "other_keys" in entry for entry in entries)
+
+    @property
+    def has_only_differences(self) -> bool:
+        """Whether it has problems, all of which the next comparison may find mended."""
+        return {key.rpartition(" ")[2] for key in self.problems} == {"differences"}
 
     def is_of(self, table: str) -> bool:
         return self.table is not None and self.table.name == table
@@ -162,7 +198,9 @@ class Progress(Struct, frozen=True):
         )
 
 
-ProblemKind = Literal["rows", "values", "renamed", "truncate", "conflict", "snapshot", "deletes"]
+ProblemKind = Literal[
+    "rows", "values", "renamed", "truncate", "conflict", "snapshot", "deletes", "differences"
+]
 
 
 def problem_key(source: str, kind: ProblemKind) -> str:

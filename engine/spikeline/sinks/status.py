@@ -16,6 +16,11 @@ from spikeline.store.jobs import Job
 MAX_INPUTS_SHOWN = 100
 MAX_PROBLEMS_SHOWN = 3
 MAX_MEMBERS_SHOWN = 10
+MAX_REFUSED_IN_A_ROW = 20
+"""From so many on, the table is taken to refuse everything."""
+_LETTERS_ADVICE = (
+    "The dead_letters action of manage_sink says why. Once that is mended, its replay action delivers them."
+)
 _WORST_FIRST = ("error", "retrying", "blocked", "waiting", "paused", "starting", "backfilling", "ok")
 
 
@@ -58,14 +63,20 @@ async def _read_each(connection: Connection, sinks: list[Job]) -> dict[int, Sink
         (progress, errors, *_), config = states[sink.id], sink.spec["config"]
         backlog, own = backlogs.get(sink.id, buffers.Backlog()), mirrored[sink.id]
         health = _with_completeness(_with_mirrors(healths[sink.id], own), progress)
+        refused, detail = letters.get(sink.id, 0), dict(health.detail)
+        if health.state == "ok" and min(refused, progress.refused_in_a_row) >= MAX_REFUSED_IN_A_ROW:
+            error = f"The table has refused the last {progress.refused_in_a_row:,} rows, and taken none."
+            health = replace(health, state="error", last_error=f"{error} {_LETTERS_ADVICE}")
+        warnings = [_letters_warning(refused), health.warning, detail.pop("warning", None)]
         statuses[sink.id] = SinkStatus(
             name=sink.name,
             state=health.state,
             sent=progress.sent,
             backlog=backlog.events + sum(mirror.backlog for mirror in own),
-            dead_letters=letters.get(sink.id, 0),
+            dead_letters=refused,
             discarded=backlog.dropped + progress.abandoned,
             last_error=health.last_error,
+            warning=" ".join(filter(None, warnings)) or None,
             retry_in_seconds=health.retry_in_seconds,
             table=config.get("table") or config.get("hypertable") or f"{config['schema']}.*",
             inputs=sorted(backlog.inputs)[:MAX_INPUTS_SHOWN],
@@ -81,9 +92,14 @@ async def _read_each(connection: Connection, sinks: list[Job]) -> dict[int, Sink
             ),
             unmapped_fields=progress.unmapped or None,
             last_refill=progress.last_refill,
-            **health.detail,
+            **detail,
         )
     return statuses
+
+
+def _letters_warning(count: int) -> str | None:
+    rows = "1 row was refused, and is" if count == 1 else f"{count:,} rows were refused, and are"
+    return f"{rows} not in the table. {_LETTERS_ADVICE}" if count else None
 
 
 def _summed(parent: SinkStatus, members: list[SinkStatus]) -> SinkStatus:
@@ -98,6 +114,8 @@ def _summed(parent: SinkStatus, members: list[SinkStatus]) -> SinkStatus:
     status.metrics, status.tables = SinkMetrics(**metrics), len(members)
     status.inputs = [name for member in members for name in member.inputs][:MAX_INPUTS_SHOWN]
     status.guarantee = min((member.guarantee for member in members if member.guarantee), default=None)
+    warned = (f"{each.table}: {each.warning}" for each in members if each.warning)
+    status.warning = _letters_warning(status.dead_letters) or next(warned, None)
     troubled = [
         each for each in members if each.state in _WORST_FIRST and (each.state != "ok" or each.dead_letters)
     ]

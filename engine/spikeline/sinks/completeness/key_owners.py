@@ -6,7 +6,8 @@ deletes it. The claims are kept beside the ledger, so that they bind every sink 
     shop_a delivers ids 1-100.  shop_b then delivers ids 91-110.
     91-100 become dead letters and the sink is not ok. 101-110 are claimed by shop_b, and written.
 
-A table is shared only once a second owner appears, so that a sink with one input pays nothing for this.
+A table is shared only once a second owner appears, so that a sink with one input pays nothing for this. It is also
+shared if a sink with `where` finds a user's rows in it, which an event that fails the filter would delete.
 """
 
 from dataclasses import dataclass, replace
@@ -17,13 +18,12 @@ import asyncpg
 from spikeline.core.errors import InvalidInput
 from spikeline.postgres import Connection
 from spikeline.postgres.sql import identifier, literal
-from spikeline.sinks.batch import Batch, BatchConsumer, RowForm, RowRun, array_literal
+from spikeline.sinks.batch import EQUAL_ROW, Batch, BatchConsumer, RowRun, array_literal
 from spikeline.sinks.delivery.ledger import OWNERS_TABLE
 from spikeline.sinks.progress import problem_key
 from spikeline.sinks.tables.catalog import QualifiedName, may_use
 from spikeline.sinks.tables.destination import Destination
 from spikeline.sinks.tables.target import Target
-from spikeline.writer.copy import Rows
 
 _TAKEN = "The key belongs to a row from another source table, which this row would replace."
 _WAYS_ON = (
@@ -74,6 +74,17 @@ async def start_sharing(
         ) from None
 
 
+async def move_claims(connection: Connection, destination: Destination, former_name: str) -> None:
+    await connection.execute(
+        f"""
+        WITH moved AS (DELETE FROM {_owners_name(destination)} WHERE target = $1 RETURNING key, owner)
+        INSERT INTO {_owners_name(destination)} SELECT $2, key, owner FROM moved
+        ON CONFLICT (target, key) DO UPDATE SET owner = excluded.owner
+        """,
+        *(former_name, destination.table.full_name),
+    )
+
+
 @dataclass(frozen=True)
 class KeyOwners:
     """A `BatchConsumer` that claims each batch's keys, and refuses the rows whose key another input has."""
@@ -83,6 +94,8 @@ class KeyOwners:
     destination: Destination
     owners: dict[str, str]
     """By the input's name."""
+    has_user_rows: bool
+    """Whether a key that nobody has claimed is a user's, and must not be deleted."""
     takes_binary = False
 
     @property
@@ -96,7 +109,8 @@ class KeyOwners:
         if batch is None or not (owner := self.owners.get(batch.source)):
             return await self.consumer.deliver(batch)
         keyed = [run for run in batch.runs if set(self.destination.keys) <= set(run.form.columns)]
-        keys = [key for run in keyed for key in self._keys(run)]
+        keys = {key: not self.has_user_rows for run in keyed for key in self._keys(run)}
+        keys |= {key: True for run in keyed if run.form.action != "delete" for key in self._keys(run)}
         if taken := await self._claim(keys, owner):
             runs = [part for run in batch.runs for part in self._without(run, taken, batch.is_cleanup)]
             batch = replace(batch, runs=runs, _key_hashes=None)
@@ -107,7 +121,7 @@ class KeyOwners:
                 )
                 batch.problems = batch.problems | {problem_key(batch.source, "conflict"): problem}
         await self.consumer.deliver(batch)
-        if any(run.form.action == "delete" for run in keyed):
+        if any(run.form.action == "delete" and run.form.reason != EQUAL_ROW for run in keyed):
             last_action = {key: run.form.action for run in keyed for key in self._keys(run)}
             await self.consumer.drain()
             await self._release([key for key, action in last_action.items() if action == "delete"], owner)
@@ -126,28 +140,29 @@ class KeyOwners:
             if not is_taken:
                 parts.append(run.part(start, start + count))
             elif run.form.action != "delete":
-                parts.append(RowRun(RowForm("refuse", reason=_TAKEN), Rows(b"\n" * count, count)))
+                parts.append(RowRun.without_values("refuse", count, _TAKEN))
             elif not is_cleanup:
-                parts.append(RowRun(RowForm("skip"), Rows(b"\n" * count, count)))
+                parts.append(RowRun.without_values("skip", count, run.form.reason))
             start += count
         return parts
 
-    async def _claim(self, keys: list[tuple[bytes, ...]], owner: str) -> set[tuple[bytes, ...]]:
-        """Returns the keys that another input has."""
-        if not keys:
+    async def _claim(self, wanted: dict[tuple[bytes, ...], bool], owner: str) -> set[tuple[bytes, ...]]:
+        """Claims the keys that are marked true. Returns those of all the keys that the owner does not have."""
+        if not wanted:
             return set()
+        keys = sorted(wanted, key=wanted.__getitem__, reverse=True)
         owners, target, incoming = self._sql_parts()
         arrays = _arrays(keys)
         async with self.target.transaction() as connection:
             # In the order of the keys, so that two sinks cannot deadlock.
             await connection.execute(
                 f"INSERT INTO {owners} SELECT {target}, key, {literal(owner)} FROM {incoming} "
-                "ORDER BY key ON CONFLICT DO NOTHING",
+                f"WHERE n <= {sum(wanted.values())} ORDER BY key ON CONFLICT DO NOTHING",
                 *arrays,
             )
             numbers = await connection.fetchval(
-                f"SELECT ARRAY(SELECT n FROM {incoming} JOIN {owners} USING (key) "
-                f"WHERE target = {target} AND owner <> {literal(owner)})",
+                f"SELECT ARRAY(SELECT n FROM {incoming} WHERE NOT EXISTS (SELECT FROM {owners} AS claim "
+                f"WHERE (target, claim.key, owner) = ({target}, incoming.key, {literal(owner)}) OFFSET 0))",
                 *arrays,
             )
         return {keys[number - 1] for number in numbers}

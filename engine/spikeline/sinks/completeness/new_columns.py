@@ -1,4 +1,7 @@
-"""On `resync`, gives a table that a sink created the columns that its source tables have now."""
+"""Gives a table that a sink created the columns that its source tables have now.
+
+A column that a source gains is added unasked. Only `resync` renames one, or adds one that someone had dropped.
+"""
 
 from spikeline.postgres import Connection
 from spikeline.postgres.sql import identifier
@@ -7,14 +10,46 @@ from spikeline.sinks.progress import InputRecord, Progress
 from spikeline.sinks.tables.ddl import column_types
 from spikeline.sinks.tables.destination import Destination
 
+WAIT_SECONDS = 20
+"""A migration that adds a column at both ends would fail if the sink came first."""
+
+
+def due(destination: Destination, inputs: list[Input], progress: Progress) -> set[str]:
+    """The columns to add unasked: those whose values can be filled in for the old rows too."""
+    is_fillable = destination.is_keyed and destination.on_conflict == "update"
+    if progress.problems or not (is_fillable and _is_own_copy(destination, inputs, progress)):
+        return set()
+    return {
+        name
+        for input in inputs
+        if input.uid in progress.inputs and input.can_snapshot(destination.keys)
+        for name in progress.inputs[input.uid].new_columns
+    }
+
+
+async def add_due(
+    connection: Connection, destination: Destination, inputs: list[Input], progress: Progress
+) -> None:
+    wanted = await column_types(connection, [input.shape for input in inputs], warnings=[])
+    names = due(destination, inputs, progress)
+    changes = [
+        f"ADD IF NOT EXISTS {identifier(name)} {type}" for name, type in wanted.items() if name in names
+    ]
+    await connection.execute(f"ALTER TABLE {destination.table.place.sql} {', '.join(changes)}")
+
+
+def _is_own_copy(destination: Destination, inputs: list[Input], progress: Progress) -> bool:
+    record = progress.table
+    is_copy = not destination.template and all(input.shape.columns for input in inputs)
+    return bool(is_copy and record and record.is_created and record.oid == destination.table.oid)
+
 
 async def follow_sources(
     connection: Connection, destination: Destination, inputs: list[Input], progress: Progress
 ) -> bool:
     """Renames and adds columns, and never drops one. Returns whether the table was altered."""
-    table, record = destination.table, progress.table
-    is_copy = not destination.template and all(input.shape.columns for input in inputs)
-    if not (is_copy and record and record.is_created and record.oid == table.oid):
+    table = destination.table
+    if not _is_own_copy(destination, inputs, progress):
         return False
     wanted = await column_types(connection, [input.shape for input in inputs], warnings=[])
     missing = {name: type for name, type in wanted.items() if name not in table.columns}

@@ -8,6 +8,7 @@ or `problems` says why it will not. Nothing here does any I/O.
 | The table was emptied                    | Replay the timeline       | Replay the timeline       |
 | It was replaced by one that holds rows   | Replay the timeline       | A problem                 |
 | Some rows were deleted                   | A problem, until `resync` | A problem, until emptied  |
+| Some rows were changed                   | A problem, until `resync` | A problem, until emptied  |
 | A column is filled that was not before   | Read the source's table   | A problem                 |
 
 Where retention has removed part of the timeline, the source's table is read too, if there is one.
@@ -21,7 +22,7 @@ from typing import Literal, get_args
 import msgspec
 from msgspec.structs import replace
 
-from spikeline.sinks.completeness.renames import check_renames
+from spikeline.sinks.completeness.renames import check_keys, check_renames, with_column_changes
 from spikeline.sinks.inputs import Input
 from spikeline.sinks.options import SinkOptions
 from spikeline.sinks.progress import (
@@ -80,6 +81,9 @@ class Plan:
     def add(self, input: Input, log: LogState) -> None:
         keys = PositionKeys(input.id)
         self.position.setdefault(keys.origin, log.origin)
+        # Under an earlier release, missing rows may have been accepted, or columns added to keyless rows.
+        may_differ = self.before.has_lost_rows or (self.before.commits and not self.destination.is_keyed)
+        self.position.setdefault(keys.accepted, None if may_differ else 0)
         known = self.before.inputs.get(input.uid)
         adopted = None if self.inputs.get(input.uid) or self.loss == "all" else self._adopt(input, keys)
         earlier = adopted or known
@@ -88,13 +92,19 @@ class Plan:
         has_delivered = reached > self.position[keys.origin] or keys.mirror in self.position
         if input.is_mirrored:
             self.position |= {keys.snapshot: None, keys.replay_until: 0}
+            self.position.pop(keys.lacks_deletes, None)
+            self._clear(input.name, "snapshot")
+        if earlier and self.loss != "all":
+            check_keys(earlier, input, self.config, self.destination)
         if has_delivered:
             self._make_up_for_loss(input, log, is_adopted=adopted is not None)
         if earlier and has_delivered:
             self._follow_changes(input, log, earlier, record)
         self._follow_deletes(input, log, has_delivered=has_delivered)
-        record = self._check_renames(input, record)
+        record = self._check_renames(input, with_column_changes(earlier, record, self.table))
         is_behind_retention = self.position.get(keys.seq, log.released) < log.expired_seq
+        if not input.is_mirrored and self.loss != "all":
+            self._note_unlogged_deletes(input, is_new=known is None, is_behind=is_behind_retention)
         # A new sink of a log is complete without the expired events. A copy of a table is not.
         is_owed = has_delivered or self._can_read_table(input)
         if is_behind_retention and is_owed and not input.is_mirrored and input not in self.refilled:
@@ -107,6 +117,28 @@ class Plan:
         if input in self._replayed_whole:
             record = replace(record, replayed_from_rank=self.before.received)
         self.inputs[input.uid] = record
+
+    def note_differences(self, input: Input, count: int) -> None:
+        """Takes in how many of the table's rows a comparison has found missing or changed."""
+        entry = PositionKeys(input.id).accepted
+        if input in self.refilled:
+            return
+        if self.position[entry] is None or count <= self.position[entry]:
+            self.position[entry] = count
+            self._clear(input.name, "differences")
+            return
+        cause = (
+            f"{self.destination.table.place} lacks rows that this sink delivered, or has other values in them: "
+            f"someone else has deleted or changed them ({count - self.position[entry]:,} of '{input.name}')."
+        )
+        advice = f"{self._refill_advice} {_ACCEPT} If that is to go on, set on_missing_rows: ignore."
+        self._report(input, "differences", f"{cause} {advice}")
+
+    @property
+    def _refill_advice(self) -> str:
+        if self.destination.is_keyed:
+            return "To refill it, use the resync action of manage_sink."
+        return "Its rows have no key, so a resync would double them. Empty it, and it is refilled."
 
     def forget_former(self, current: Iterable[Input]) -> None:
         """Drops what is known of former inputs whose rows are gone, so that they start afresh if they return."""
@@ -125,7 +157,7 @@ class Plan:
         if self.destination.is_keyed or not candidates:
             return None
         furthest = max(candidates, key=lambda progress: progress.position.get(keys.seq, 0))
-        if self.config.start == "earliest" or input.uid in self.before.inputs:
+        if not self.position[keys.origin] or input.uid in self.before.inputs:
             self.position |= {key: value for key, value in furthest.position.items() if key in keys}
             own = {problem_key(input.name, kind) for kind in get_args(ProblemKind)}
             self.problems |= {key: text for key, text in furthest.problems.items() if key in own}
@@ -140,7 +172,9 @@ class Plan:
         }
         unmapped = [column.name for column in columns if column.name not in self.table.columns]
         where = json.dumps(self.config.where, sort_keys=True) if self.config.where else ""
-        return InputRecord(input.id, input.name, self._owner(input, earlier), filled, unmapped, where)
+        return InputRecord(
+            input.id, input.name, self._owner(input, earlier), filled, unmapped, where, keys=input.shape.keys
+        )
 
     def _owner(self, input: Input, earlier: InputRecord | None) -> str | None:
         """It is kept from the first time that the input was seen, so it outlives a new host or table name."""
@@ -163,10 +197,7 @@ class Plan:
             cause = f"{place} lacks rows that this sink delivered: someone else has deleted them."
             if self.loss == "unknown":
                 cause = f"{place} is not the table that this sink filled, and it is not empty."
-            remedy = "To refill it, use the resync action of manage_sink."
-            if not is_keyed:
-                remedy = "Its rows have no key, so a resync would double them. Empty it, and it is refilled."
-            self._report(input, "rows", f"{cause} {remedy} {_ACCEPT}")
+            self._report(input, "rows", f"{cause} {self._refill_advice} {_ACCEPT}")
 
     def _follow_changes(self, input: Input, log: LogState, earlier: InputRecord, record: InputRecord) -> None:
         """Acts on changes of the filter, of the keys, and of the columns at either end."""
@@ -192,6 +223,8 @@ class Plan:
         if self._overwrites and not is_refilled and in_events.intersection(new_here):
             self._replay(input, log)
             is_refilled = True
+        if new_here and not is_refilled and not input.is_mirrored:  # Old rows go without these.
+            self.position[PositionKeys(input.id).accepted] = None
         if given:
             changed = [
                 name
@@ -212,7 +245,10 @@ class Plan:
         entry, rank = PositionKeys(input.id).strays, get_args(Deletes).index
         if self.loss in ("all", "unknown") or self.deletes != "all":
             self._clear(input.name, "deletes")
-            self.position.pop(entry, None)
+            before = self.position.pop(entry, None)
+            # A restored table may hold rows that the source has deleted since, and no count can tell them apart.
+            if before and self.loss == "unknown" and self.before.is_of(self.table.name):
+                self.position[entry] = msgspec.to_builtins(Strays(before["count"], None))
         elif self.loss == "some" and entry in self.position:
             self.position[entry] = msgspec.to_builtins(
                 msgspec.convert(self.position[entry], Strays).after_loss()
@@ -222,6 +258,15 @@ class Plan:
         )
         if has_skipped and self.destination.is_keyed and input.shape.columns and input not in self.refilled:
             self._replay(input, log)
+
+    def _note_unlogged_deletes(self, input: Input, *, is_new: bool, is_behind: bool) -> None:
+        """They have expired, or came before the source was declared again or was given a timeline."""
+        keys = PositionKeys(input.id)
+        records = [each for progress in (self.before, *self.predecessors) for each in progress.inputs.items()]
+        uids = {uid for uid, record in records if record.name == input.name}
+        was_mirrored = self.position.get(keys.mirror) and keys.lacks_deletes not in self.position
+        if (is_behind and uids) or (is_new and uids - {input.uid}) or was_mirrored:
+            self.position[keys.lacks_deletes] = bool(input.table_config)
 
     def _check_renames(self, input: Input, record: InputRecord) -> InputRecord:
         self._clear(input.name, "renamed")
@@ -237,7 +282,8 @@ class Plan:
     def _replay(self, input: Input, log: LogState) -> None:
         """Delivers the input again from where the sink began."""
         keys = PositionKeys(input.id)
-        self._clear(input.name, "rows", "conflict")
+        self._clear(input.name, "rows", "conflict", "differences")
+        self.position[keys.accepted] = 0
         if input.is_mirrored:
             return self._restart_mirror(input)
         origin = self.position[keys.origin]
@@ -290,7 +336,8 @@ class Plan:
 
     def _read_table(self, input: Input) -> None:
         keys = PositionKeys(input.id)
-        self.position |= {keys.snapshot: [], keys.origin: 0}
+        self.position |= {keys.snapshot: [], keys.origin: 0, keys.accepted: None}
+        self._clear(input.name, "snapshot")
         if self._overwrites:
             self._clear(input.name, "values")
         if input not in self.refilled:

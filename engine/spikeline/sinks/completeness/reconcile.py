@@ -14,6 +14,7 @@ from spikeline.core.times import format_instant, now
 from spikeline.postgres import Connection, catalog_rows, finds_rows
 from spikeline.postgres.sql import text_array
 from spikeline.sinks.completeness import sharing
+from spikeline.sinks.completeness.accepting import accepted
 from spikeline.sinks.completeness.other_sinks import OtherSinks
 from spikeline.sinks.completeness.plan import Loss, Plan
 from spikeline.sinks.completeness.row_count import MAX_COUNTED_ROWS, surplus_rows
@@ -50,6 +51,8 @@ class Reconciliation:
     """The table that this sink has created, if any."""
     request: Request | None
     suspects_missing_rows: bool
+    differences: dict[int, int]
+    """What a comparison has just found: how many rows differ, by the id of the input."""
     progress: Progress
     sibling: Progress | None
     """For a new member of a sink with `schema`: that of the oldest member."""
@@ -60,6 +63,7 @@ class Reconciliation:
         deleted = [*self.others.deleted.values(), *self.others.departed]
         is_empty = not await finds_rows(self.connection, f"SELECT WHERE {destination.may_have_rows_sql}")
         deletes = self._deletes(deleted, is_empty)
+        is_new = self.progress.is_new
         is_moved = self._leave_former_table()
         predecessors = [] if is_empty else await self._predecessors()
         loss = await self._loss(is_empty, is_moved)
@@ -68,12 +72,14 @@ class Reconciliation:
             if not destination.is_keyed and loss != "all" and (is_empty or await self._delete_own_rows()):
                 loss, predecessors = "all", []
         if self.request == "accept":
-            self._accept()
+            self.progress = accepted(self.progress, self.inputs)
             loss = "none"
         is_start = loss in ("all", "unknown") or not self.progress.table
         if destination.tombstones and is_start and not self.others.live:
             await self.connection.execute(destination.tombstones.clear_sql)  # They are of an earlier filling.
         table = self._table_record(deleted)
+        if (is_new or is_moved) and not (is_empty or predecessors or self.others.live):
+            table = replace(table, has_user_rows=self._may_filter_out_user_rows)
         plan = Plan(
             self.config,
             destination,
@@ -87,9 +93,13 @@ class Reconciliation:
         )
         for input in self.inputs:
             plan.add(input, self.logs[input.id])
+            if self.request is None and input.id in self.differences:
+                plan.note_differences(input, self.differences[input.id])
             if is_empty and input.is_mirrored:
                 plan.position[PositionKeys(input.id).strays] = msgspec.to_builtins(NO_STRAYS)
         plan.forget_former(self.inputs)
+        if is_new and self.sink.group_uid and self.request != "accept":
+            sharing.refuse_table_of_another(plan)
         if destination.is_keyed:
             sharing.refuse_other_filter(plan, self.others)
         elif not (is_empty or loss == "all"):
@@ -106,6 +116,7 @@ class Reconciliation:
             has_rows=has_rows,
             notices=[],
             deletes=deletes,
+            is_legacy=any(each.is_legacy for each in predecessors) if is_new else self.progress.is_legacy,
             has_mixed_rows=await sharing.note_mixed_rows(plan, self.others),
         )
         if plan.refilled:
@@ -116,6 +127,14 @@ class Reconciliation:
         if destination.ledger:
             await ledger.save(self.connection, destination.ledger, self.sink.uid, progress)
         return progress
+
+    @property
+    def _may_filter_out_user_rows(self) -> bool:
+        """With `start: latest`, the rows that are there are taken for a copy that the sink is to keep up."""
+        config, destination = self.config, self.destination
+        return bool(
+            config.where and config.start == "earliest" and destination.is_keyed and destination.ledger
+        )
 
     def _deletes(self, deleted: list[Progress], is_empty: bool) -> Deletes:
         """A new sink does as the one before it in the table, or beside it in the schema, so an archive stays one."""
@@ -168,7 +187,7 @@ class Reconciliation:
 
     async def _loss(self, is_empty: bool, is_moved: bool) -> Loss:
         progress, before, table = self.progress, self.progress.table, self.destination.table
-        if self.config.on_missing_rows == "ignore":
+        if self.config.on_missing_rows == "ignore" and not is_moved:
             return "none"
         if is_empty:
             await self.others.notify(
@@ -176,7 +195,7 @@ class Reconciliation:
             )
         if is_moved:
             return "all" if is_empty else "unknown"
-        is_other_file = before is not None and (before.oid, before.file) != (table.oid, table.file)
+        is_other_file = self._has_other_file(progress)
         if "emptied" in progress.notices or (is_empty and self._had_rows(progress)):
             self.progress = replace(progress, rows=0, has_lost_rows=False)
             return "all"
@@ -188,8 +207,12 @@ class Reconciliation:
         if is_countable and (is_other_file or self.suspects_missing_rows):
             surplus = await self._surplus()
         # VACUUM FULL or a change of type also gives a new file, and keeps every row.
-        is_intact = surplus == 0 and before is not None and before.oid == table.oid
-        if is_other_file and self.destination.is_keyed and not (is_intact or self._must_trust(surplus)):
+        is_replaced = before is not None and before.oid != table.oid
+        is_intact = surplus == 0 and not is_replaced
+        may_replay = (
+            is_other_file and self.destination.is_keyed and not (is_intact or self._must_trust(surplus))
+        )
+        if may_replay or (is_replaced and surplus is None and not is_empty):
             self.progress = replace(progress, rows=0)
             return "unknown"
         if surplus is not None and surplus < 0:
@@ -202,9 +225,11 @@ class Reconciliation:
 
     def _had_rows(self, progress: Progress) -> bool:
         """Whether a sink may have had rows in the table, which is empty now."""
+        return "emptied" not in progress.notices and (progress.has_rows or self._has_other_file(progress))
+
+    def _has_other_file(self, progress: Progress) -> bool:
         before, table = progress.table, self.destination.table
-        is_other_file = before is not None and (before.oid, before.file) != (table.oid, table.file)
-        return "emptied" not in progress.notices and (progress.has_rows or is_other_file)
+        return before is not None and (before.oid, before.file) != (table.oid, table.file)
 
     def _must_trust(self, surplus: int | None) -> bool:
         """Whether to take a table that is not short of rows as complete, since a replay could only fail."""
@@ -260,20 +285,6 @@ class Reconciliation:
         is_label_sure = count["labelled"] == own or all(input.shape.columns for input in self.inputs)
         return labelled if labelled != "false" and is_label_sure else None
 
-    def _accept(self) -> None:
-        inputs = {
-            uid: replace(record, unmapped=[], renamed=None) for uid, record in self.progress.inputs.items()
-        }
-        for input in self.inputs:
-            if record := inputs.get(input.uid):
-                given = {column.name for column in input.shape.columns}
-                filled = {name: column for name, column in record.filled.items() if name in given}
-                inputs[input.uid] = replace(record, filled=filled, unmapped=sorted(given))
-        snapshots = {PositionKeys(input.id).snapshot: None for input in self.inputs}
-        self.progress = replace(
-            self.progress, problems={}, inputs=inputs, position=self.progress.position | snapshots
-        )
-
     def _table_record(self, deleted: list[Progress]) -> TableRecord:
         table = self.destination.table
         records = [
@@ -282,6 +293,11 @@ class Reconciliation:
             if each.table
         ]
         same = [record for record in records if record.oid == table.oid]
+        alike = [
+            each
+            for each in records
+            if (each.name, each.keys) == (table.full_name, self.destination.indexed_keys)
+        ]
         return TableRecord(
             table.full_name,
             table.oid,
@@ -289,9 +305,6 @@ class Reconciliation:
             {name: column.number for name, column in table.columns.items()},
             self.destination.indexed_keys,
             is_created=self.created_oid == table.oid or any(each.is_created for each in same),
-            is_shared=any(
-                (record.name, record.keys) == (table.full_name, self.destination.indexed_keys)
-                and record.is_shared
-                for record in records
-            ),
+            is_shared=any(each.is_shared for each in alike),
+            has_user_rows=any(each.has_user_rows for each in alike),
         )

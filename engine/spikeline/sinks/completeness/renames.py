@@ -1,16 +1,50 @@
-"""Notices a column that was renamed in the source's table or in the sink's, but not in both.
+"""Notices that a source's columns or key have changed, and those of the sink's table have not.
 
-The sign is a column here that is no longer filled, beside a source column that is new.
+The sign of a rename is a column here that is no longer filled, beside a source column that is new.
 """
 
 from msgspec.structs import replace
 
+from spikeline.core.errors import InvalidInput
 from spikeline.postgres.sql import identifier
+from spikeline.sinks.inputs import Input
+from spikeline.sinks.options import SinkOptions
 from spikeline.sinks.progress import InputRecord, TableRecord
 from spikeline.sinks.tables.catalog import QualifiedName
+from spikeline.sinks.tables.destination import Destination
 
 _STALE = ""
 """In `InputRecord.filled`, the type of a column that has been reported as stale."""
+
+
+def check_keys(earlier: InputRecord, input: Input, config: SinkOptions, destination: Destination) -> None:
+    """Stops a sink whose table has the source's former key, by which different rows would replace each other."""
+    keys, columns = input.shape.keys, {column.name for column in input.shape.columns}
+    has_former_key = set(earlier.keys) == set(destination.keys) - ({"source"} - columns)
+    is_renamed = not columns.issuperset(earlier.keys)
+    if (
+        earlier.keys
+        and has_former_key
+        and not (config.keys or is_renamed or set(keys) <= set(destination.keys))
+    ):
+        raise InvalidInput(
+            f"The key of '{input.name}' is now ({', '.join(keys)}), so its rows could replace each other in "
+            f"{destination.table.place}. The backlog is kept. Give that table the new primary key, or point the "
+            "sink at a new table. To go on with the old key, use the accept action of manage_sink."
+        )
+
+
+def with_column_changes(earlier: InputRecord | None, record: InputRecord, table: TableRecord) -> InputRecord:
+    """Fills in `new_columns` and `dropped`."""
+    if not earlier:
+        return record
+    known = {*earlier.filled, *earlier.unmapped} - {*earlier.new_columns}
+    formerly_filled = dict.fromkeys([*earlier.dropped, *earlier.filled])
+    return replace(
+        record,
+        new_columns=[name for name in record.unmapped if name not in known],
+        dropped=[name for name in formerly_filled if name in table.columns and name not in record.filled],
+    )
 
 
 def check_renames(

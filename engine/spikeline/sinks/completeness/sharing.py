@@ -16,9 +16,19 @@ def refuse_second_delivery(plan: Plan, others: OtherSinks, *, is_accepted: bool)
     """For a table with no key. A source that is purged and declared again reads its table's rows again."""
     records = _records(plan, others)
     for uid, record in plan.inputs.items():
-        entry = PositionKeys(record.id).seq
-        is_twin = any(other != uid and each.owner == record.owner for other, each in records.items())
-        if not (record.owner and is_twin and plan.config.start == "earliest") or entry in plan.position:
+        keys = PositionKeys(record.id)
+        if keys.seq in plan.position:
+            continue
+        if any(uid in other.inputs and other.inputs[uid].where == record.where for other in others.live):
+            raise InvalidInput(
+                f"Another sink delivers '{record.name}' to {plan.destination.table.place}, which has no key, so "
+                "each row would be doubled. Delete that sink, and this one goes on where it stopped."
+            )
+        is_twin = any(
+            other != uid and (each.owner == record.owner or each.name == record.name)
+            for other, each in records.items()
+        )
+        if not (record.owner and is_twin) or plan.position.get(keys.origin):
             continue
         if not is_accepted:
             raise InvalidInput(
@@ -26,7 +36,20 @@ def refuse_second_delivery(plan: Plan, others: OtherSinks, *, is_accepted: bool)
                 f"'{record.name}' reads, from an earlier source. They would be doubled. Empty the table, and it "
                 "is refilled. To deliver them anyway, use the accept action of manage_sink."
             )
-        plan.position[entry] = 0
+        plan.position[keys.seq] = 0
+
+
+def refuse_table_of_another(plan: Plan) -> None:
+    """For a new member of a sink with `schema`, whose table's name may have been another input's before."""
+    earlier = [record for progress in plan.predecessors for record in progress.inputs.values()]
+    for record in plan.inputs.values():
+        if earlier and not any(
+            each.name == record.name or (each.owner and each.owner == record.owner) for each in earlier
+        ):
+            raise InvalidInput(
+                f"{plan.destination.table.place} holds the rows of '{earlier[0].name}', and is now the table of "
+                f"'{record.name}'. Empty it, and it is refilled. To mix them, use the accept action of manage_sink."
+            )
 
 
 def refuse_other_filter(plan: Plan, others: OtherSinks) -> None:
@@ -50,7 +73,7 @@ async def share_if_needed(plan: Plan, others: OtherSinks, inputs: list[Input]) -
         if record.owner:
             rivals[record.name if is_apart else ""].add(record.owner)
     contested = {owner for owners in rivals.values() if len(owners) > 1 for owner in owners}
-    if not (destination.is_keyed and contested):
+    if not (destination.is_keyed and (contested or table.has_user_rows)):
         return replace(table, is_shared=False)
     has_found_it_empty = plan.loss == "all" and "emptied" not in plan.before.notices
     if not table.is_shared or has_found_it_empty:
@@ -62,7 +85,7 @@ async def share_if_needed(plan: Plan, others: OtherSinks, inputs: list[Input]) -
             for uid, record in each.inputs.items()
             if uid in records and record.owner in contested
         }
-        owner = holders.pop() if len(holders) == 1 else None
+        owner = holders.pop() if len(holders) == 1 and not table.has_user_rows else None
         name = next((each.name for each in records.values() if each.owner == owner), None)
         await key_owners.start_sharing(others.connection, destination, owner, name if is_apart else None)
     return replace(table, is_shared=True)

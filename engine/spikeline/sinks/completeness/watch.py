@@ -9,8 +9,9 @@ import asyncpg
 
 from spikeline.core.errors import SpikelineError
 from spikeline.core.retry import DATABASE_FAULTS
-from spikeline.core.tasks import Notifier
+from spikeline.core.tasks import Notifier, task_group
 from spikeline.postgres import Connection, catalog_rows
+from spikeline.sinks.completeness.comparison import Comparison
 from spikeline.sinks.completeness.row_count import MAX_COUNTED_ROWS, surplus_rows
 from spikeline.sinks.delivery import ledger
 from spikeline.sinks.delivery.pipeline import Pipeline
@@ -19,6 +20,9 @@ from spikeline.sinks.delivery.writer import SCHEMA_ERRORS, TableChanged
 CHECK_SECONDS = 3.0
 CHECKS_PER_SECOND = 4
 """Of all the sinks in a process. With many, each is checked less often."""
+COMPARE_SECONDS = 5.0
+COMPARES_PER_SECOND = 1
+"""Likewise, for looks at whether a comparison is due."""
 LOCK_SECONDS = 0.1
 SMALL_TABLE_ROWS = 100_000
 """Such a table is counted whenever someone asks for the sink's status."""
@@ -47,10 +51,18 @@ class CheckRequests:
 
 
 class TableWatch:
-    def __init__(self, pipeline: Pipeline, sinks: set[UUID], requests: CheckRequests, running: Sized) -> None:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        comparison: Comparison,
+        sinks: set[UUID],
+        requests: CheckRequests,
+        running: Sized,
+    ) -> None:
         """`sinks` are the live sinks that may write to the table. `running` holds all the sinks of this process."""
         self._pipeline = pipeline
         self._destination = pipeline.writer.destination
+        self._comparison = comparison
         self._sinks = sinks
         self._requests = requests
         self._running = running
@@ -59,6 +71,27 @@ class TableWatch:
 
     async def run(self) -> None:
         """Raises `TableChanged` when the table needs reconciling."""
+        async with task_group() as tasks:
+            tasks.start_soon(self._keep_comparing)
+            await self._keep_checking()
+
+    async def _keep_comparing(self) -> None:
+        """Apart from the checks, since one comparison can take minutes."""
+        while True:
+            await anyio.sleep(max(COMPARE_SECONDS, len(self._running) / COMPARES_PER_SECOND))
+            await self._compare(is_asked=False)
+
+    async def _compare(self, *, is_asked: bool) -> None:
+        try:
+            await self._comparison.run_if_due(
+                self._pipeline, is_asked=is_asked, sinks_running=len(self._running)
+            )
+        except TableChanged:
+            raise
+        except (*DATABASE_FAULTS, SpikelineError):
+            pass  # It is still due. A lasting fault is left to the next batch or poll to report.
+
+    async def _keep_checking(self) -> None:
         requests = self._requests
         while True:
             with anyio.move_on_after(max(CHECK_SECONDS, len(self._running) / CHECKS_PER_SECOND)):
@@ -66,6 +99,8 @@ class TableWatch:
             is_asked, requests.asked = requests.asked.is_set(), anyio.Event()
             try:
                 await self._check(is_asked)
+                if is_asked and self._comparison.is_quick(self._pipeline):
+                    await self._compare(is_asked=True)
             except TableChanged:
                 if is_asked:
                     requests.asked.set()

@@ -6,8 +6,7 @@ from itertools import chain
 from msgspec.structs import replace
 
 from spikeline.secrets import redact
-from spikeline.sinks.batch import UNMATCHED, Batch, RowForm
-from spikeline.sinks.delivery.writer import Written
+from spikeline.sinks.batch import KEPT, UNMATCHED, Batch, RowForm, Written
 from spikeline.sinks.progress import Progress, problem_key
 
 MAX_UNMAPPED_FIELDS = 50
@@ -25,23 +24,27 @@ def progress_after(before: Progress, batch: Batch, written: Written, has_rows: b
         commits=before.commits + 1,
         position=batch.position,
         rows=before.rows + written.added,
+        key_sum=before.key_sum + written.key_sum,
         has_rows=bool(has_rows),
         problems={key: text for key, text in problems.items() if text},
     )
     if batch.is_cleanup:
         return moved
-    matched = [run for run in batch.runs if run.form.reason != UNMATCHED]
+    matched = [run for run in batch.runs if run.form.reason not in (UNMATCHED, KEPT)]
     size = sum(len(run.rows.data) for run in matched)
     if written.errors:
         lines = list(chain.from_iterable(run.lines for run in batch.runs))
         size -= sum(len(lines[index]) + 1 for index in written.errors)
     is_new = batch.replays is None
+    sent = max(0, sum(run.rows.count for run in matched) - len(written.errors))
+    rejected = len(written.errors) if is_new else 0
     return replace(
         moved,
         received=before.received + (batch.count if is_new else 0),
-        sent=before.sent + max(0, sum(run.rows.count for run in matched) - len(written.errors)),
+        sent=before.sent + sent,
         sent_bytes=before.sent_bytes + max(0, size),
-        rejected=before.rejected + (len(written.errors) if is_new else 0),
+        rejected=before.rejected + rejected,
+        refused_in_a_row=0 if sent else before.refused_in_a_row + rejected,
         abandoned=before.abandoned + len(batch.abandons),
         unmapped=_with_unmapped(before.unmapped, batch.unmapped),
     )

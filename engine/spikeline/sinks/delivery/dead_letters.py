@@ -14,6 +14,7 @@ from spikeline.core.replies import LIST_CHARACTERS, decode_cursor, decode_exactl
 from spikeline.core.times import format_instant
 from spikeline.postgres import Connection
 from spikeline.sinks.batch import Batch, SourceRow
+from spikeline.sinks.inputs import Input
 from spikeline.sinks.mapping.rows import RowMapper, chunk_sql
 from spikeline.sinks.models import DeadLetter
 from spikeline.sinks.progress import Position
@@ -198,7 +199,7 @@ async def awaiting_replay(connection: Connection, job_ids: list[int]) -> bool:
 
 
 async def replays(
-    store: Store, job_id: int, destination: Destination, shapes: dict[str, Shape], position: Position
+    store: Store, job_id: int, destination: Destination, inputs: list[Input], position: Position
 ) -> AsyncGenerator[Batch, None]:
     """The letters that are asked for, mapped anew for the table as it is now."""
     after = -1
@@ -220,7 +221,10 @@ async def replays(
         for source, group in groupby(letters, lambda letter: letter["source"]):
             alike = list(group)
             live = [letter for letter in alike if letter["superseded_in"] is None]
-            runs = await RowMapper(destination, shapes.get(source, Shape())).runs(
+            mappers = (
+                RowMapper(destination, each.shape, each.zone) for each in inputs if each.name == source
+            )
+            runs = await next(mappers, RowMapper(destination, Shape())).runs(
                 letter["entry"] for letter in live
             )
             yield Batch(

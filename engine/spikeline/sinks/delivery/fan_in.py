@@ -7,6 +7,7 @@ import anyio
 from spikeline.core.tasks import task_group
 from spikeline.postgres import Connection
 from spikeline.sinks.batch import Batch, BatchConsumer, Reader
+from spikeline.sinks.completeness.differences import Differences
 from spikeline.sinks.progress import Position
 from spikeline.sinks.tables.destination import Destination
 
@@ -28,6 +29,12 @@ class FanIn:
         async with task_group() as tasks:
             for reader, branch in zip(self.readers, shared.busy, strict=True):
                 tasks.start_soon(reader.read, destination, position, branch)
+
+    async def compare(self, position: Position, differences: Differences) -> dict[int, int]:
+        counts: dict[int, int] = {}
+        for reader in self.readers:
+            counts |= await reader.compare(position, differences)
+        return counts
 
     async def release(self, connection: Connection, position: Position) -> None:
         for reader in self.readers:

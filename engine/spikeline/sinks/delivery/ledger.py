@@ -44,9 +44,11 @@ async def claim(
     """Fences out earlier runs, and returns what is truly committed. It waits for any commit still under way.
 
     `known` is the store's copy. A ledger that is behind it was restored from a backup along with the rows, and is
-    believed, unless the sink has meanwhile written without this ledger. The sinks of one `table` take turns from here.
+    believed, at any address, unless the sink has meanwhile written without it. The sinks of one `table` take turns
+    from here.
     """
-    is_believed = f"{known.ledger == ledger_id} OR ledger.commits >= excluded.commits"
+    is_copy = f"ledger.progress ->> 'ledger' = {literal(known.ledger or '')}"
+    is_believed = f"{known.ledger == ledger_id} OR {is_copy} OR ledger.commits >= excluded.commits"
     await connection.execute(
         f"""
         {turn_sql(table)};

@@ -12,8 +12,10 @@ from typing import NamedTuple, Protocol
 import anyio
 
 from spikeline.postgres import Connection
-from spikeline.sinks.batch import Batch, BatchConsumer, RowForm, RowRun
+from spikeline.sinks.batch import KEPT, Batch, BatchConsumer, RowRun
+from spikeline.sinks.completeness.differences import Differences
 from spikeline.sinks.completeness.plan import lacks_values
+from spikeline.sinks.completeness.replaying import LogComparison
 from spikeline.sinks.inputs import Input
 from spikeline.sinks.mapping.events import Events, unsealed_chunks
 from spikeline.sinks.mapping.rows import RowMapper, first_truncate
@@ -27,7 +29,6 @@ from spikeline.store.log import Superseded
 from spikeline.timeline import following
 from spikeline.timeline.following import LogSlice
 from spikeline.timeline.relation import snapshot
-from spikeline.writer.copy import Rows
 from spikeline.writer.pipeline import pipe
 
 MIN_POLL_SECONDS = 0.02
@@ -39,7 +40,7 @@ MAX_FETCH_BYTES = 32_000_000
 
 
 class SourceTables(Protocol):
-    """Reads the table behind an input. Each batch's position holds only the entry `PositionKeys.snapshot`."""
+    """Reads the table behind an input. Each batch's position holds only the entries that it moves."""
 
     async def read_after(
         self, input: Input, destination: Destination, key: list[str], take: Callable[[Batch], Awaitable[None]]
@@ -48,6 +49,8 @@ class SourceTables(Protocol):
     async def some(
         self, input: Input, destination: Destination, keys: list[tuple[str, ...]]
     ) -> Batch | None: ...
+
+    async def look_for_strays(self, input: Input, destination: Destination) -> Batch | None: ...
 
 
 class _Fetched(NamedTuple):
@@ -75,6 +78,15 @@ class LogReader:
     async def read(self, destination: Destination, position: Position, consumer: BatchConsumer) -> None:
         reading = _Reading(self, destination, position, consumer)
         await pipe(reading.fetch_due(), reading.deliver, spare=1)
+
+    async def compare(self, position: Position, differences: Differences) -> dict[int, int]:
+        counts = {}
+        for input in self.inputs:
+            keys, columns = PositionKeys(input.id), {column.name for column in input.shape.columns}
+            comparison = LogComparison(self.store, input, replace(differences, source_columns=columns))
+            after = max(position[keys.origin], position.get(keys.truncated_at, 0))
+            counts[input.id] = await comparison.count(after, position.get(keys.seq, 0))
+        return counts
 
     async def release(self, connection: Connection, position: Position) -> None:
         seqs = {input.id: position.get(PositionKeys(input.id).seq) for input in self.inputs}
@@ -115,7 +127,11 @@ class _Reading:
                 continue
             yield None
             waits = [timeout - part.age.total_seconds() for part in parts]
-            if self._snapshots_due():
+            # The last slice may still be on its way, and ask for a snapshot that then fails.
+            is_behind = any(
+                self._position.get(PositionKeys(id).seq, followed[id]) < seq for id, seq in read.items()
+            )
+            if is_behind or self._snapshots_due():
                 waits.append(SNAPSHOT_RETRY_SECONDS)
             with anyio.move_on_after(min(waits, default=None)):
                 await anyio.sleep(MIN_POLL_SECONDS if parts else 0)
@@ -126,6 +142,7 @@ class _Reading:
             await self._deliver_slice(fetched)
         await self._deliver_snapshots()
         if not fetched:
+            await self._look_for_strays()
             await self._consumer.deliver(None)
 
     async def _next_slice(self, source_id: int, after: int) -> LogSlice | None:
@@ -166,15 +183,21 @@ class _Reading:
 
     async def _deliver_slice(self, fetched: _Fetched) -> None:
         input, part, chunks, stamp, is_truncate = fetched
-        keys, mapper = PositionKeys(input.id), RowMapper(self._destination, input.shape)
+        keys = PositionKeys(input.id)
+        given = set(self._position.get(keys.given, ())) if input.has_whole_items else None
+        mapper = RowMapper(self._destination, input.shape, input.zone, given_before=given)
         runs = await mapper.runs(chunks)
         chunks.clear()
         moves: Position = {keys.seq: part.end, keys.stored_at: stamp}
+        if given:
+            moves[keys.given] = sorted(given)
         if is_truncate:
             moves[keys.truncated_at] = part.end
             if not runs[0].form.columns and await self._delete_delivered_keys(input, part.after):
-                runs = [RowRun(RowForm("truncated"), Rows(b"\n", 1))]
+                runs = [RowRun.without_values("truncated")]
         problems: dict[str, str | None] = {}
+        if any(run.form.reason == KEPT for run in runs):
+            problems[problem_key(input.name, "deletes")] = self._kept_rows_problem(input)
         if mapper.lacking_columns and self._config.start == "earliest":
             if self._can_complete_rows(input):
                 moves |= {keys.snapshot: [], keys.replay_until: max(part.end, self._store.heads[input.id])}
@@ -193,6 +216,14 @@ class _Reading:
         )
         if partial_keys and (rows := await self._reader.tables.some(input, self._destination, partial_keys)):
             await self._hand_over(rows)
+
+    def _kept_rows_problem(self, input: Input) -> str:
+        destination = self._destination
+        return (
+            f"{destination.table.place} keeps rows that '{input.name}' has deleted or changed, "
+            f"since {destination.why_deletes_are_kept(input.shape)}. If it should, set on_source_delete: keep. "
+            "Otherwise delete them by hand, and use the accept action of manage_sink."
+        )
 
     def _can_complete_rows(self, input: Input) -> bool:
         return self._destination.on_conflict == "update" and input.can_snapshot(self._destination.keys)
@@ -215,7 +246,7 @@ class _Reading:
                 return False
             part = replace(part, end=min(part.end, until))
             chunks = await self._events(input, part).chunks()
-            runs = await RowMapper(self._destination, input.shape, deletes_all=True).runs(chunks)
+            runs = await RowMapper(self._destination, input.shape, input.zone, deletes_all=True).runs(chunks)
             deletes = [run for run in runs if run.form.action == "delete"]
             await self._hand_over(Batch(input.name, deletes, {}, is_cleanup=True))
             after = part.end
@@ -239,6 +270,13 @@ class _Reading:
             await self._reader.tables.read_after(input, self._destination, after, self._hand_over)
         if self._snapshots_due():
             self._next_snapshot = anyio.current_time() + SNAPSHOT_RETRY_SECONDS - 1
+
+    async def _look_for_strays(self) -> None:
+        for input in self._reader.inputs:
+            if self._position.get(PositionKeys(input.id).lacks_deletes) and not self._snapshots_due():
+                await self._consumer.drain()
+                if batch := await self._reader.tables.look_for_strays(input, self._destination):
+                    await self._hand_over(batch)
 
     async def _hand_over(self, batch: Batch) -> None:
         """The batch comes with only the entries of the position that it moves."""

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 import anyio
 import asyncpg
@@ -11,12 +12,12 @@ from anyio.abc import TaskGroup, TaskStatus
 
 from spikeline.postgres import Connection, finds_rows
 from spikeline.runtime.run import Run
-from spikeline.sinks.batch import Batch
+from spikeline.sinks.batch import Batch, Written
 from spikeline.sinks.delivery import ledger
 from spikeline.sinks.delivery.counters import progress_after
 from spikeline.sinks.delivery.fast_path import FastPath
 from spikeline.sinks.delivery.recorder import Recorder
-from spikeline.sinks.delivery.writer import NeedsText, Writer, Written
+from spikeline.sinks.delivery.writer import NeedsText, Writer
 from spikeline.sinks.progress import Progress
 from spikeline.sinks.tables.target import LOCK_SECONDS
 from spikeline.writer.batch_size import BatchSize
@@ -45,7 +46,7 @@ class Pipeline:
     concurrency: Concurrency
     batch_size: BatchSize
     progress: Progress
-    on_source_delete: str | None
+    notes: dict[str, Any]
     """For status."""
     has_worked: bool = False
     """Whether it has committed, or found nothing due."""
@@ -158,6 +159,7 @@ class Pipeline:
     def _move_to(self, progress: Progress) -> None:
         self.progress = progress
         self.writer.expects_rows = progress.has_rows
+        self.writer.sums_keys = progress.sums_keys and self.writer.destination.counts_rows
         is_count_sure = self.writer.destination.counts_rows and not progress.has_lost_rows
         self.writer.own_rows = progress.rows if is_count_sure and len(progress.inputs) == 1 else None
 
@@ -207,11 +209,6 @@ class Pipeline:
 
     def _report_ok(self) -> None:
         self.has_worked = True
-        guarantee = self.writer.destination.guarantee
         self.run.report(
-            "ok",
-            concurrency=self.concurrency.limit,
-            guarantee=guarantee,
-            on_source_delete=self.on_source_delete,
-            upkeep_error=self._upkeep_error,
+            "ok", concurrency=self.concurrency.limit, upkeep_error=self._upkeep_error, **self.notes
         )

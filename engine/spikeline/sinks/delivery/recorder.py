@@ -10,12 +10,11 @@ from dataclasses import dataclass, field
 from spikeline.postgres import Connection
 from spikeline.runtime.run import Run
 from spikeline.secrets import redact
-from spikeline.sinks.batch import Batch, Reader
+from spikeline.sinks.batch import Batch, Reader, RowErrors
 from spikeline.sinks.delivery import dead_letters
 from spikeline.sinks.delivery.dead_letters import NewLetter
 from spikeline.sinks.delivery.restore_detection import require_same_log
 from spikeline.sinks.delivery.sink_state import fenced
-from spikeline.sinks.delivery.writer import RowErrors
 from spikeline.sinks.models import Request
 from spikeline.sinks.progress import Progress
 from spikeline.store import sinks
@@ -36,6 +35,9 @@ class Recorder:
     def watches_keys(self) -> bool:
         """Whether each batch's keys have to be compared with those of dead letters."""
         return bool(self._dead_keys)
+
+    def dead_keys(self) -> set[int]:
+        return set(self._dead_keys)
 
     async def recover(self, progress: Progress, set_up_for: str, done: Request | None) -> None:
         """Brings the store in line with what the target has committed."""

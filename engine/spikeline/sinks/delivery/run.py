@@ -16,21 +16,23 @@ from spikeline.runtime.run import Halt, Run
 from spikeline.secrets import explain
 from spikeline.sinks.batch import BatchConsumer, Reader
 from spikeline.sinks.completeness import new_columns
+from spikeline.sinks.completeness.comparison import Comparison, RowsDiffer
 from spikeline.sinks.completeness.key_owners import KeyOwners
 from spikeline.sinks.completeness.other_sinks import OtherSinks
 from spikeline.sinks.completeness.reconcile import Reconciliation
+from spikeline.sinks.completeness.renamed_table import follow_rename
 from spikeline.sinks.completeness.watch import CheckRequests, RowsMissing, TableWatch
 from spikeline.sinks.delivery import dead_letters, ledger, sink_state
 from spikeline.sinks.delivery.pipeline import Pipeline
 from spikeline.sinks.delivery.recorder import Recorder
 from spikeline.sinks.delivery.writer import NeedsText, TableChanged, Writer
-from spikeline.sinks.inputs import Input
+from spikeline.sinks.notes import notes_of
 from spikeline.sinks.options import RequestOptions, SinkOptions
 from spikeline.sinks.progress import Progress
 from spikeline.sinks.tables import partitions
 from spikeline.sinks.tables.destination import Destination
 from spikeline.sinks.tables.indexes import Indexer, PendingIndex
-from spikeline.sinks.tables.setup import Setup
+from spikeline.sinks.tables.setup import Setup, check_where
 from spikeline.sinks.tables.target import LOCK_SECONDS, Target
 from spikeline.store import follows, jobs, leases, sinks
 from spikeline.store.database import Store, StoreUnavailable
@@ -55,22 +57,6 @@ def concurrency_of(config: SinkOptions) -> Concurrency:
 
 def table_id(config: SinkOptions) -> str:
     return f"{config.endpoint} {config.table_name}"
-
-
-def _on_source_delete(destination: Destination, inputs: list[Input]) -> str | None:
-    """What becomes of a row that a source table deletes. None if no input is a table."""
-
-    def is_applied(input: Input) -> bool:
-        if input.is_polled and input.shape.hides_deletes:
-            return False
-        if input.is_mirrored:
-            return destination.looks_for_deletes(input.shape)
-        if input.is_polled:
-            return destination.takes_found_deletes(input.shape)
-        return destination.is_keyed and destination.deletes != "none"
-
-    outcomes = {"delete" if is_applied(input) else "keep" for input in inputs if input.shape.columns}
-    return "mixed" if len(outcomes) > 1 else next(iter(outcomes), None)
 
 
 class _Outage:
@@ -117,6 +103,8 @@ class SinkRun:
         self._batch_size = BatchSize()
         self._binary_works = True
         self._suspects_missing_rows = False
+        self._differences: dict[int, int] = {}
+        self._comparison = Comparison(self.reader, self.setup.inputs)
         self._pipeline: Pipeline | None = None
 
     async def keep_delivering(self) -> None:
@@ -127,6 +115,7 @@ class SinkRun:
                 await self._deliver(is_retry=outage is not None)
             except TableChanged as change:
                 self._suspects_missing_rows |= isinstance(change, RowsMissing)
+                self._differences = change.counts if isinstance(change, RowsDiffer) else {}
                 await anyio.sleep(RESTART_SECONDS)
                 continue
             except NeedsText:
@@ -172,19 +161,24 @@ class SinkRun:
                 self._concurrency,
                 self._batch_size,
                 progress,
-                _on_source_delete(destination, self.setup.inputs),
+                notes_of(destination, self.setup.inputs, progress),
                 is_retry=is_retry,
                 binary_works=self._binary_works,
             )
             tasks.start_soon(
-                TableWatch(pipeline, live_sinks, self.running[self.run.job.id], self.running).run
+                TableWatch(
+                    pipeline, self._comparison, live_sinks, self.running[self.run.job.id], self.running
+                ).run
             )
             if self.target.config.ttl:
                 tasks.start_soon(self._keep_partitions, pipeline, await self._upkeep(pipeline))
+            if self.target.config.start == "earliest" and new_columns.due(
+                destination, self.setup.inputs, progress
+            ):
+                tasks.start_soon(self._add_columns, destination, progress)
             consumer = self._consumer(pipeline)
-            shapes = {input.name: input.shape for input in self.setup.inputs}
             replays = dead_letters.replays(
-                self.store, self.run.job.id, destination, shapes, progress.position
+                self.store, self.run.job.id, destination, self.setup.inputs, progress.position
             )
             async for batch in replays:
                 await consumer.deliver(batch)
@@ -193,6 +187,8 @@ class SinkRun:
     async def _start(self) -> tuple[Destination, Progress, set[UUID]]:
         """Sets up the table, claims the ledger, and plans any refill. Also returns the table's live sinks."""
         config, sink, inputs = self.target.config, self.run.job, self.setup.inputs
+        # A filter on a column that has gone would match nothing, and so delete each row.
+        check_where(config, self.setup.streams)
         state = await sink_state.claim(self.store, self.run)
         logs = await self._log_states()
         if any(input.id not in logs for input in inputs):
@@ -205,11 +201,15 @@ class SinkRun:
             )
             if is_resync and await new_columns.follow_sources(connection, destination, inputs, progress):
                 destination = await setup.run(connection)
+            created_oid = setup.created_oid or sink.facts.get("created_table")
             ledger_id = destination.ledger and f"{config.endpoint} {destination.ledger}"
             if destination.ledger and ledger_id:
                 progress = await ledger.claim(
                     connection, destination.ledger, destination.table.full_name, self.run, progress, ledger_id
                 )
+            is_own_new_table = progress.is_new and created_oid == destination.table.oid
+            if not (is_own_new_table or progress.is_of(destination.table.full_name)):
+                progress = await follow_rename(connection, destination, progress)
             uids = {input.uid for input in inputs}
             others = await OtherSinks.read(connection, destination, sink.uid, uids, self._live_sinks)
             reconciliation = Reconciliation(
@@ -220,21 +220,27 @@ class SinkRun:
                 inputs,
                 logs,
                 others,
-                setup.created_oid or sink.facts.get("created_table"),
+                created_oid,
                 state.request,
                 self._suspects_missing_rows,
+                self._differences,
                 msgspec.structs.replace(progress, ledger=ledger_id),
                 await self._oldest_sibling() if progress.is_new and sink.group_uid else None,
             )
             progress = await reconciliation.run()
         await self._recorder.recover(progress, table_id(config), state.request)
-        self._suspects_missing_rows = False
+        self._suspects_missing_rows, self._differences = False, {}
         if progress.is_refilling:
             # Retention is held back only from now on, and may have removed events that the plan counts on.
             latest = await self._log_states()
             if any(log.expired_seq != logs.get(id, log).expired_seq for id, log in latest.items()):
                 raise TableChanged
-        destination = replace(destination, deletes=progress.deletes, has_mixed_rows=progress.has_mixed_rows)
+        destination = replace(
+            destination,
+            deletes=progress.deletes,
+            has_mixed_rows=progress.has_mixed_rows,
+            is_legacy=progress.is_legacy,
+        )
         return destination, progress, others.live_uids
 
     async def _log_states(self) -> dict[int, follows.LogState]:
@@ -256,11 +262,21 @@ class SinkRun:
         destination, progress = pipeline.writer.destination, pipeline.progress
         index = PendingIndex.in_comment(destination.table.place, destination.table.comment)
         consumer: BatchConsumer = Indexer(pipeline, index) if index else pipeline
-        if not (progress.table and progress.table.is_shared):
+        if not ((table := progress.table) and table.is_shared):
             return consumer
         records = (progress.inputs[input.uid] for input in self.setup.inputs)
-        owners = {record.name: record.owner for record in records if record.owner}
-        return KeyOwners(consumer, self.target, destination, owners)
+        owners = {record.name: owner for record in records if (owner := table.claimant(record.owner))}
+        return KeyOwners(consumer, self.target, destination, owners, table.has_user_rows)
+
+    async def _add_columns(self, destination: Destination, progress: Progress) -> None:
+        """Until it works, the status warns of the columns."""
+        while True:
+            await anyio.sleep(new_columns.WAIT_SECONDS)
+            with suppress(*DATABASE_FAULTS, SpikelineError):
+                async with self.target.transaction() as connection:
+                    await new_columns.add_due(connection, destination, self.setup.inputs, progress)
+                break
+        raise TableChanged
 
     async def _keep_partitions(self, pipeline: Pipeline, up_to_date: bool) -> None:
         while True:

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
-from typing import NamedTuple
 
 import anyio.to_thread
 import asyncpg
@@ -14,23 +13,13 @@ import msgspec
 
 from spikeline.core.errors import Unavailable
 from spikeline.postgres import Connection, finds_rows, rows_affected
-from spikeline.sinks.batch import Batch, RowRun, array_literal
+from spikeline.sinks.batch import EQUAL_ROW, Batch, RowRun, Written, array_literal
 from spikeline.sinks.delivery.fast_path import FastPath
 from spikeline.sinks.mapping.regroup import regrouped
 from spikeline.sinks.tables import row_loop, statements
 from spikeline.sinks.tables.destination import Destination
 from spikeline.sinks.tables.target import LOCK_SECONDS, Target
 from spikeline.writer.copy import copy_in
-
-RowErrors = dict[int, str]
-"""Why rows failed, by their index in the batch."""
-
-
-class Written(NamedTuple):
-    errors: RowErrors
-    added: int
-    """Rows added to the table, less those deleted. It means nothing unless `Destination.counts_rows`."""
-
 
 SCHEMA_ERRORS = (
     asyncpg.UndefinedTableError,
@@ -91,6 +80,8 @@ class Writer:
     rows_are_good: bool = True
     expects_rows: bool = False
     """Whether the table had rows after the last commit. If it has none now, nothing is written."""
+    sums_keys: bool = False
+    """See `Progress.sums_keys`. COPY returns no keys, so it is then not used."""
     uses_lz4: bool = False
     """It compresses large values several times as fast as Postgres's default does."""
     own_rows: int | None = None
@@ -130,15 +121,15 @@ class Writer:
             failures = self._fast_path_failures
             await self._begin(connection, lock_seconds)
             try:
-                added = 0
+                written = Written()
                 for group in self._groups(runs):
                     if batch.is_binary or (len(group) == 1 and self._suits_one_statement(group[0])):
-                        added += await self._write_bulk(connection, group[0])
+                        written.add(await self._write_bulk(connection, group[0]))
                     else:
-                        added += (await self._row_by_row(connection, group, catching=False)).added
+                        written.add(await self._row_by_row(connection, group, catching=False))
                 if not self.destination.table.is_plain:  # A deferred constraint is a trigger.
                     await connection.execute("SET CONSTRAINTS ALL IMMEDIATE")
-                return Written({}, added)
+                return written
             except asyncpg.PostgresError as error:
                 if not is_row_error(error):
                     raise
@@ -179,7 +170,9 @@ class Writer:
 
     def _groups(self, runs: list[RowRun]) -> Iterator[list[RowRun]]:
         """Each long run alone, and neighbouring short ones together."""
-        for short, alike in groupby(runs, lambda run: run.rows.count <= FEW_ROWS):
+        for short, alike in groupby(
+            runs, lambda run: run.rows.count <= FEW_ROWS and run.form.reason != EQUAL_ROW
+        ):
             neighbours = list(alike)
             size = MAX_RUNS_PER_LOOP if short else 1
             yield from (neighbours[start : start + size] for start in range(0, len(neighbours), size))
@@ -187,6 +180,8 @@ class Writer:
     def _suits_one_statement(self, run: RowRun) -> bool:
         if self.destination.template or run.form.action not in ("insert", "update", "delete"):
             return False
+        if run.form.reason == EQUAL_ROW:
+            return True
         if statements.fixed_columns(self.destination, run.form):
             return self._suits_copy(run)
         # Collapsing hides a key's earlier rows from constraints and triggers, so it is kept for bulk.
@@ -198,18 +193,19 @@ class Writer:
         table, form = self.destination.table, run.form
         if not (table.takes_copy and form.action == "insert" and form.columns) or self.destination.tombstones:
             return False
+        if self.sums_keys:
+            return False
         is_bulk = run.rows.count >= MANY_ROWS or len(run.rows.data) >= MANY_BYTES
         hopeful = bool(self.keys_are_new) and is_bulk
         return not table.unique_keys or (hopeful and not statements.updates_first(self.destination, form))
 
-    async def _write_bulk(self, connection: Connection, run: RowRun) -> int:
-        """Returns `Written.added`."""
+    async def _write_bulk(self, connection: Connection, run: RowRun) -> Written:
         destination, form = self.destination, run.form
         if self._suits_copy(run):
             place = destination.table.place
             try:
                 await copy_in(connection, place.schema, place.name, form.columns, run.rows)
-                return run.rows.count
+                return Written(added=run.rows.count)
             except asyncpg.UniqueViolationError:
                 self.keys_are_new.failed()
                 raise
@@ -220,19 +216,24 @@ class Writer:
             await self._stage(connection, run)
             if self.keys_are_stored and (update := statements.update_from_staging(destination, form)):
                 if rows_affected(await connection.execute(update)) == run.rows.count:
-                    return 0
+                    return Written()
                 self.keys_are_stored.failed()
         else:
             fields = run.fields()
             arrays = [array_literal(fields[index :: form.width]) for index in range(form.width)]
             del fields
-        statement = statements.bulk(destination, form, collapse=not self.keys_are_distinct, staged=staged)
+        statement = statements.bulk(
+            destination, form, collapse=not self.keys_are_distinct, staged=staged, hashes=self.sums_keys
+        )
+        sign = -1 if form.action == "delete" else 1
         try:
-            count = rows_affected(await connection.execute(statement, *arrays))
+            if not self.sums_keys:
+                return Written(added=sign * rows_affected(await connection.execute(statement, *arrays)))
+            hashes = await connection.fetch(statement, *arrays)
         except asyncpg.CardinalityViolationError:
             self.keys_are_distinct.failed()
             raise
-        return -count if form.action == "delete" else count
+        return Written(added=sign * len(hashes), key_sum=sign * sum(each for (each,) in hashes))
 
     async def _stage(self, connection: Connection, run: RowRun) -> None:
         try:
@@ -254,12 +255,14 @@ class Writer:
             "{" + "".join(f"{numbers[run.form]}," * run.rows.count for run in group)[:-1] + "}",
             str(self.own_rows or 0),
         )
-        await connection.execute(row_loop.row_by_row(self.destination, list(numbers), catching=catching))
+        await connection.execute(
+            row_loop.row_by_row(self.destination, list(numbers), catching=catching, hashes=self.sums_keys)
+        )
         if not (catching or self.destination.counts_rows):
-            return Written({}, 0)
+            return Written()
         outcome = await connection.fetchval("SELECT current_setting('spikeline.outcome')")
-        errors, added = msgspec.json.decode(outcome, type=tuple[list[tuple[int, str]], int])
-        return Written(dict(errors), added)
+        errors, added, key_sum = msgspec.json.decode(outcome, type=tuple[list[tuple[int, str]], int, int])
+        return Written(dict(errors), added, key_sum)
 
     async def _write_isolating_errors(
         self, connection: Connection, batch: Batch, lock_seconds: float, *, deferring: bool
@@ -269,8 +272,7 @@ class Writer:
         if not deferring:
             await connection.execute("SET CONSTRAINTS ALL IMMEDIATE")
         await connection.execute("SAVEPOINT slice")
-        row_errors: RowErrors = {}
-        done, added, dense = 0, 0, False
+        written, done, dense = Written(), 0, False
         runs = [piece for run in batch.runs for piece in run.cut(SLICE_ROWS)]
         pending = list(self._groups(runs))[::-1]
         while pending:
@@ -278,14 +280,13 @@ class Writer:
             first, count = group[0], sum(run.rows.count for run in group)
             try:
                 if dense or first.rows.count <= FEW_ROWS or not self._suits_one_statement(first):
-                    found, change = await self._row_by_row(connection, group, catching=True)
-                    row_errors |= {done + index: reason for index, reason in found.items()}
+                    part = await self._row_by_row(connection, group, catching=True)
                     # Where failures come thick, narrowing down costs more than the loop does.
-                    dense = len(found) > max(1, count // 200)
+                    dense = len(part.errors) > max(1, count // 200)
                 else:
-                    change = await self._write_bulk(connection, first)
+                    part = await self._write_bulk(connection, first)
                 await connection.execute("RELEASE slice; SAVEPOINT slice")
-                added += change
+                written.add(part, first_index=done)
             except asyncpg.PostgresError as error:
                 if not is_row_error(error):
                     raise
@@ -294,7 +295,7 @@ class Writer:
                     pending += reversed(_narrowed(group, error))
                     continue
                 # The loop cannot catch everything, such as a character that the database's encoding lacks.
-                row_errors[done] = str(error.args[0])
+                written.errors[done] = str(error.args[0])
             done += count
         await connection.execute("RELEASE slice; SET CONSTRAINTS ALL IMMEDIATE")
-        return Written(row_errors, added)
+        return written

@@ -8,30 +8,41 @@ from dataclasses import dataclass
 import asyncpg
 
 from spikeline.postgres import Connection
-from spikeline.sinks.batch import UNMATCHED, SourceRow
+from spikeline.sinks.batch import EQUAL_ROW, KEPT, UNMATCHED, SourceRow
 from spikeline.sinks.mapping.rows import CHUNK_EVENTS, chunk_sql
 from spikeline.sinks.tables.destination import Destination
+from spikeline.sources.postgres.payload import REPLACED
 from spikeline.store import segments
 from spikeline.store.columnar.sql import quote, quote_list
-from spikeline.timeline.current_rows import MISSING_MARK
-from spikeline.timeline.profile import Stream
+from spikeline.timeline.current_rows import COPY_MISSING_MARK, MISSING_MARK
+from spikeline.timeline.profile import Shape, Stream
 from spikeline.timeline.relation import SEVERITY_NAME_SQL, Relation, Snapshot
 
+_AFTER_ALL = 2**62
+"""Added to an event's number, it makes the entry come last in its batch."""
 _TIME_SQL = "replace(time::VARCHAR, ' ', 'T') || '+00:00'"
+_IS_FOUND_DELETE = f"op = 'delete' AND starts_with(mark, {quote(MISSING_MARK)})"
 
 
 async def unsealed_chunks(
     connection: Connection, stream: Stream, after: int, end: int, destination: Destination
 ) -> list[bytes] | None:
     """`Events.chunks`, without the cost of DuckDB. None if some events are sealed, or payloads are not enough."""
-    if destination.where or _own_names(stream, destination):
+    shape = stream.profile.shape
+    if (
+        destination.where
+        or _own_names(stream, destination)
+        or (destination.owes_deletes(shape) and not shape.keys)
+    ):
         return None
     if rows := await segments.rows_sql(connection, stream.id, after, end):
         with suppress(asyncpg.UndefinedTableError):
             chunks = await connection.fetch(
                 f"""
-                SELECT convert_to({chunk_sql("seq", "NULL")}, 'UTF8') FROM ({rows}) AS events
-                WHERE {_is_row_sql(stream, destination)} GROUP BY seq / {CHUNK_EVENTS} ORDER BY seq / {CHUNK_EVENTS}
+                SELECT convert_to({chunk_sql("seq", "NULL")}, 'UTF8') FROM (
+                    SELECT seq, {_op_sql(stream, destination)} AS op, payload FROM ({rows}) AS events
+                    WHERE {_is_row_sql(stream, destination)}
+                ) AS events GROUP BY seq / {CHUNK_EVENTS} ORDER BY seq / {CHUNK_EVENTS}
                 """
             )
             return [chunk for (chunk,) in chunks]
@@ -45,14 +56,33 @@ def _own_names(stream: Stream, destination: Destination) -> set[str]:
 
 
 def _is_row_sql(stream: Stream, destination: Destination) -> str:
-    # A gap is only a notice. A table with no key holds a history, which a truncate does not undo.
-    skipped = ["gap"] if destination.keys else ["gap", "truncate"]
+    shape = stream.profile.shape
+    skipped = ["op = 'gap'"]  # It is only a notice.
     if destination.deletes == "none":
-        skipped = ["gap", "truncate", "delete"]
-    is_row = f"coalesce(op, '') NOT IN ({', '.join(map(quote, skipped))})"
-    if stream.profile.shape.columns and not destination.takes_found_deletes(stream.profile.shape):
-        is_row += f" AND (op = 'delete' AND mark = {quote(MISSING_MARK)}) IS NOT TRUE"
-    return is_row
+        skipped.append("op IN ('truncate', 'delete')")
+    elif not (destination.keys or destination.deletes_equal_rows(shape)):
+        # The table holds a history, which a truncate does not undo. But a new copy of the source would double it.
+        skipped.append(f"op = 'truncate' AND text IS DISTINCT FROM {quote(REPLACED)}")
+    if shape.columns and not destination.owes_deletes(shape):
+        skipped.append(_IS_FOUND_DELETE)
+    elif (
+        destination.is_keyed and not shape.keys
+    ):  # The source still has an equal row, which is this table's one.
+        skipped.append(f"mark = {quote(COPY_MISSING_MARK)}")
+    return f"({' OR '.join(skipped)}) IS NOT TRUE"
+
+
+def _op_sql(stream: Stream, destination: Destination) -> str:
+    shape = stream.profile.shape
+    if not destination.owes_deletes(shape) or (shape.keys and destination.takes_found_deletes(shape)):
+        return "op"
+    # Replication gives each change of a row in order, so there the table's own key will do.
+    is_special = _IS_FOUND_DELETE if destination.is_keyed else "op = 'delete'"
+    return f"CASE WHEN {is_special} THEN '{_special_delete(shape, destination)}' ELSE op END"
+
+
+def _special_delete(shape: Shape, destination: Destination) -> str:
+    return EQUAL_ROW if destination.deletes_equal_rows(shape) else KEPT
 
 
 @dataclass(frozen=True)
@@ -86,10 +116,11 @@ class Events:
                 QUALIFY row_number() OVER (ORDER BY seq) - 1 IN (SELECT unnest({indexes}))
                 """
             )
-            wanted = f"seq IN (SELECT unnest({[seq for (seq,) in seqs]}))"
+            numbers = [seq for (seq,) in seqs]
+            wanted = f"seq IN (SELECT unnest({[number % _AFTER_ALL for number in numbers]}))"
             rows = await snapshot.fetch(
                 f"SELECT op, payload, own FROM ({self._rows_sql(relation, self.destination.own_names, wanted)}) "
-                "ORDER BY seq"
+                f"WHERE seq IN (SELECT unnest({numbers})) ORDER BY seq"
             )
         return [SourceRow(*row) for row in rows]
 
@@ -109,14 +140,14 @@ class Events:
 
     def _rows_sql(self, relation: Relation, wanted: set[str], condition: str = "true") -> str:
         destination = self.destination
-        op, is_row = "op", _is_row_sql(relation.stream, destination)
+        op, is_row = _op_sql(relation.stream, destination), _is_row_sql(relation.stream, destination)
         if destination.where:
             matches = f"({destination.where.sql(relation)}) IS TRUE"
             if destination.is_keyed:
                 # Under `ignore` a stored row changes only by an explicit update.
                 changes_row = "op = 'update'" if destination.on_conflict == "ignore" else "true"
                 matches = f"{matches} OR op IN ('delete', 'truncate')"
-                op = f"CASE WHEN {matches} THEN op ELSE '{UNMATCHED}' END"
+                op = f"CASE WHEN {matches} THEN {op} ELSE '{UNMATCHED}' END"
                 matches = f"{matches} OR {changes_row}"
             is_row = f"{is_row} AND ({matches})"
         own = self._own_values(relation)
@@ -126,10 +157,16 @@ class Events:
         ]
         # Not json_object, which would parse the payload and respell its numbers.
         values = "concat('{', " + ", ',', ".join(pairs) + ", '}')" if pairs else "NULL::VARCHAR"
-        return (
-            f"SELECT seq, {op} AS op, {relation.payload} AS payload, {values} AS own "
-            f"FROM {relation.table} WHERE {is_row} AND {condition}"
-        )
+        events, shape = f"FROM {relation.table} WHERE {condition}", relation.stream.profile.shape
+        if destination.is_keyed or not destination.owes_deletes(shape):
+            return f"SELECT seq, {op} AS op, {relation.payload} AS payload, {values} AS own {events} AND {is_row}"
+        # With no key at either end, an update also deletes the old row. A batch's deletes go last, to share a scan.
+        return f"""
+            SELECT seq + CASE WHEN op = 'delete' THEN {_AFTER_ALL} ELSE 0 END AS seq, {op} AS op,
+                   {relation.payload} AS payload, {values} AS own {events} AND {is_row}
+            UNION ALL SELECT seq + {_AFTER_ALL}, '{_special_delete(shape, destination)}', previous, {values}
+            {events} AND previous IS NOT NULL
+        """
 
     def _own_values(self, relation: Relation) -> Callable[[str], str]:
         """SQL for the JSON of each of `Destination.own_names`."""

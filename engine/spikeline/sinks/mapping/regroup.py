@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from uuid import UUID
 
-from spikeline.sinks.batch import RowForm, RowRun
+from spikeline.sinks.batch import EQUAL_ROW, RowForm, RowRun
 from spikeline.sinks.tables.destination import Destination
 from spikeline.writer.copy import Rows
 
@@ -54,6 +54,7 @@ def _order_is_hidden(destination: Destination, forms: set[RowForm]) -> bool:
     needed = keys | {name for name, column in table.columns.items() if column.is_serial}
     return all(destination.type_of(key).cast in _KEY_READERS for key in keys) and all(
         form.action in ("insert", "update", "delete")
+        and form.reason != EQUAL_ROW
         and (form.action == "delete" or needed <= set(form.columns))
         for form in forms
     )

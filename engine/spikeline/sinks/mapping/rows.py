@@ -13,9 +13,10 @@ import anyio.lowlevel
 import msgspec
 from msgspec import Raw
 
-from spikeline.sinks.batch import UNMATCHED, RowForm, RowRun
+from spikeline.sinks.batch import EQUAL_ROW, KEPT, UNMATCHED, RowForm, RowRun
 from spikeline.sinks.mapping.uniform_chunks import columns_of
 from spikeline.sinks.mapping.values import JSON_NULL, NULL, copy_lines
+from spikeline.sinks.mapping.zones import with_zones_resolved
 from spikeline.sinks.tables.destination import Destination
 from spikeline.sources.postgres.payload import JSON_NULLS_FIELD
 from spikeline.timeline.profile import Shape
@@ -65,8 +66,12 @@ class RowMapper:
 
     destination: Destination
     shape: Shape
+    zone: str | None = None
+    """That of times that have none. The default is UTC."""
     deletes_all: bool = False
-    """Makes each event a delete of its key."""
+    """Makes each event a delete of its row."""
+    given_before: set[str] | None = None
+    """For whole items: the columns that any has filled. It grows, and an item that lacks one clears it."""
     lacking_columns: set[str] = field(default_factory=set)
     """Columns of the table that some row's source did not yet have, by that name, when the row was stored."""
     has_partial_updates: bool = False
@@ -93,7 +98,7 @@ class RowMapper:
         [row] = self._rows([model])
         names, form = tuple(model.payload), self._form(model.op, row)
         columns = form.columns and columns_of(_as_array(chunk), model.op, names, tuple(model.own))
-        if not columns:
+        if not (columns and row.keys() >= set(form.columns)):
             return []
         values = self._merged(*columns)
         for name in self._unmapped(model.op, names, row):
@@ -136,9 +141,10 @@ class RowMapper:
         known: dict[object, tuple[RowForm, list[str]]] = {}
         counted, start = [], 0
         for (op, names), same in groupby(signatures):
-            if (op, names) not in known:
-                known[op, names] = self._form(op, rows[start]), self._unmapped(op, names, rows[start])
-            form, unmapped = known[op, names]
+            signature = op, names, len(self.given_before or ())
+            if signature not in known:
+                known[signature] = self._form(op, rows[start]), self._unmapped(op, names, rows[start])
+            form, unmapped = known[signature]
             count = len(list(same))
             for name in unmapped:
                 self.unmapped[name] += count
@@ -171,6 +177,11 @@ class RowMapper:
             return RowForm("refuse", reason="The payload is nested too deeply.")
         if op == "truncate":
             return RowForm("truncate", ("source",) if destination.names_source(self.shape) else ())
+        if op == KEPT or (op == EQUAL_ROW and self.deletes_all):
+            return RowForm("skip", reason=KEPT)
+        is_keyless = not destination.keys or destination.has_generated_key
+        if op == EQUAL_ROW or (self.deletes_all and is_keyless and self._source_columns):
+            return self._equal_row_form(row)
         lacking = [column.name for column in self.shape.columns if column.name not in row]
         self.has_partial_updates |= bool(lacking) and op in ("update", UNMATCHED)
         if op == UNMATCHED and not self.deletes_all:
@@ -189,14 +200,31 @@ class RowMapper:
         if op != "update":  # An update may leave out a large value that has not changed.
             self.lacking_columns |= destination.types.keys() & lacking
         overrides = op == "update" and destination.on_conflict == "ignore"
+        given = row.keys() | self._cleared(row)
         return RowForm(
-            "update" if overrides else "insert", tuple(filter(row.__contains__, destination.types))
+            "update" if overrides else "insert", tuple(filter(given.__contains__, destination.types))
         )
+
+    def _equal_row_form(self, row: Fields) -> RowForm:
+        """An event's own values are not those of the event that wrote the row, but for the source's name."""
+        names = [name for name in self.destination.types if name in row and name in self._source_columns]
+        if not names:
+            return RowForm("refuse", reason=_NO_KEY)
+        return RowForm("delete", (*names, *["source"] * self.destination.names_source(self.shape)), EQUAL_ROW)
+
+    def _cleared(self, row: Fields) -> set[str]:
+        """The columns that are set to null if the row lacks them. One with a default would lose it on insert."""
+        destination = self.destination
+        if self.given_before is None or not destination.is_keyed:
+            return set()
+        columns = (destination.table.columns[name] for name in destination.types if name in row)
+        self.given_before |= {each.name for each in columns if not (each.not_null or each.has_default)}
+        return self.given_before - set(destination.keys)
 
     def _unmapped(self, op: str | None, names: tuple[str, ...], row: Fields) -> list[str]:
         columns = self.destination.table.columns
         kept_whole = "payload" in columns and "payload" in row and "payload" not in names
-        if kept_whole or self.destination.template or op == UNMATCHED:
+        if kept_whole or self.destination.template or op in (UNMATCHED, KEPT):
             return []
         return [name for name in names if name not in columns]
 
@@ -223,7 +251,15 @@ class RowMapper:
         )
 
     def _lines(self, values: dict[str, list[Raw]]) -> bytes:
-        return copy_lines([self.destination.type_of(name) for name in values], list(values.values()))
+        destination = self.destination
+        types, columns = [destination.type_of(name) for name in values], list(values.values())
+        for index, name in enumerate(values):
+            # A key that was read as UTC stays so, or each row would be stored a second time.
+            if types[index].kind == "instant" and not (
+                destination.is_legacy and name in destination.indexed_keys
+            ):
+                columns[index] = with_zones_resolved(types[index], columns[index], self.zone)
+        return copy_lines(types, columns)
 
 
 def _as_array(chunk: bytes) -> bytes:

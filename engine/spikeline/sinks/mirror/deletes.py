@@ -5,14 +5,17 @@ source lacks. Either the source has deleted it, or someone else put it there, an
 
 | The table                                                | Its strays                                     |
 |----------------------------------------------------------|------------------------------------------------|
-| labels each row with its source                          | Those with this source's label are deleted     |
+| labels each row with its source, or has claims on keys   | Those of this source are deleted               |
 | has gained no row from others since it had no strays     | All are deleted                                |
 | may hold rows of others                                  | None is. More than those explain are a problem |
+
+A count of rows would miss a row that someone added while deleting another, so the keys' hashes are summed too.
 """
 
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import msgspec
 
@@ -34,6 +37,17 @@ Key = tuple[str, ...]
 """The text of each of the source's key columns."""
 
 
+class _Others(NamedTuple):
+    """What the table holds beyond what the sink has put there. None where that cannot be known."""
+
+    rows: int | None = None
+    key_sum: int | None = None
+    has_other_sinks: bool = False
+
+
+_UNKNOWN = _Others()
+
+
 @dataclass
 class DeleteCheck:
     """One comparison of the table with its source: `keys`, a `batch` for each page of strays, and the `outcome`."""
@@ -43,9 +57,9 @@ class DeleteCheck:
     stream: Stream
     progress: Progress
     _may_delete: bool = False
-    _others_before: int | None = None
-    _others_after: int | None = None
-    """Rows that others have added, counted before and after the keys were read, since others may be writing."""
+    _others_before: _Others = _UNKNOWN
+    _others_after: _Others = _UNKNOWN
+    """Counted before and after the keys were read, since others may be writing."""
     _found: int = 0
 
     async def keys(self) -> AsyncGenerator[list[Key], None]:
@@ -57,15 +71,27 @@ class DeleteCheck:
                 yield page
             return
         owner = next(record.owner for record in self.progress.inputs.values() if record.id == self.stream.id)
-        owner = owner if self.progress.table and self.progress.table.is_shared else None
-        self._others_before, _ = await self._count_others(of_any_sink=bool(owner))
+        owner = self.progress.table.claimant(owner) if self.progress.table else None
+        self._others_before = await self._count_others(of_any_sink=bool(owner))
         async for page in self._pages(is_claimed_sql(destination, owner) if owner else "true"):
             yield page
-        self._others_after, has_other_sinks = await self._count_others(of_any_sink=bool(owner))
-        before = self._before or (None if self.progress.has_lost_rows else NO_STRAYS)
-        is_only_copy = self._others_after is not None and before == Strays(0, self._others_after)
-        is_told = self.target.config.on_source_delete == "delete_any" and not has_other_sinks
-        self._may_delete = is_only_copy or is_told
+        self._others_after = others = await self._count_others(of_any_sink=bool(owner))
+        is_only_copy = False
+        if (before := self._assumed) and not before.count and others.rows is not None:
+            has_same_keys = others.key_sum is None or before.other_keys in (None, others.key_sum)
+            is_only_copy = before.other_rows == others.rows and has_same_keys
+        is_told = self.target.config.on_source_delete == "delete_any" and not others.has_other_sinks
+        is_claimed = bool(owner and self.progress.table and self.progress.table.has_user_rows)
+        self._may_delete = is_only_copy or is_told or is_claimed
+
+    async def start_summing(self) -> Batch | None:
+        """A batch with no rows, from which on the sink sums its keys. A first load is quicker without that."""
+        destination, before = self.destination, self._assumed
+        is_needed = destination.counts_rows and not destination.names_source(self.stream.profile.shape)
+        if not (is_needed and self._is_alone and before and before.other_keys is None):
+            return None
+        others = await self._count_others(of_any_sink=False)
+        return self._recording(Strays(before.count, before.other_rows, others.key_sum))
 
     async def _pages(self, condition: str) -> AsyncGenerator[list[Key], None]:
         order = ", ".join(f"stored.{identifier(name)}" for name in self.destination.keys)
@@ -97,11 +123,11 @@ class DeleteCheck:
 
     def outcome(self) -> Batch:
         """A batch with no rows, that records the strays that are left. Call it once every key has been looked up."""
-        problem, left = problem_key(self.stream.name, "deletes"), Strays(self._found, self._others_before)
-        batch = Batch(self.stream.name, [], {PositionKeys(self.stream.id).strays: msgspec.to_builtins(left)})
+        problem = problem_key(self.stream.name, "deletes")
+        batch = self._recording(Strays(self._found, self._others_before.rows, self._others_before.key_sum))
         if not self._found:
             batch.problems[problem] = None
-        elif not Strays(self._found, self._others_after).are_explained_by(self._before):
+        elif not Strays(self._found, self._others_after.rows).are_explained_by(self._before):
             batch.problems[problem] = (
                 f"{self.destination.table.place} has rows that '{self.stream.name}' lacks. Those that it deleted "
                 "cannot be told from rows of others, so none was removed. Delete them by hand, and use the accept "
@@ -110,29 +136,53 @@ class DeleteCheck:
         return batch
 
     @property
+    def other_rows(self) -> int:
+        """How many of the rows that `keys` has given are known not to be the sink's."""
+        return max(0, self._others_after.rows or 0)
+
+    def _recording(self, strays: Strays) -> Batch:
+        return Batch(self.stream.name, [], {PositionKeys(self.stream.id).strays: msgspec.to_builtins(strays)})
+
+    @property
+    def _is_alone(self) -> bool:
+        return len(self.progress.inputs) == 1 and not (self.progress.table and self.progress.table.is_shared)
+
+    @property
+    def _assumed(self) -> Strays | None:
+        return self._before or (None if self.progress.has_lost_rows else NO_STRAYS)
+
+    @property
     def _before(self) -> Strays | None:
         return msgspec.convert(self.progress.position.get(PositionKeys(self.stream.id).strays), Strays | None)
 
-    async def _count_others(self, *, of_any_sink: bool) -> tuple[int | None, bool]:
-        """The rows that this sink, or any, has not added, and whether a sink that is left out has added some."""
+    async def _count_others(self, *, of_any_sink: bool) -> _Others:
+        """Beyond the rows of this sink, or with `of_any_sink`, of all."""
         destination, table = self.destination, self.destination.table
         if not (destination.ledger and self.target.run):
-            return None, False
+            return _UNKNOWN
+        is_own = f"FILTER (WHERE sink = '{self.target.run.job.uid}')"
         # One statement, so that the ledger and the rows are from the same moment.
         async with self.target.transaction(keep=False) as connection:
             [counts] = await catalog_rows(
                 connection,
                 f"""
-                SELECT (SELECT count(*) FROM {table.place.sql} WHERE {destination.counts_rows}) AS stored,
-                       coalesce(sum(rows), 0) AS added,
-                       coalesce(sum(rows) FILTER (WHERE sink = '{self.target.run.job.uid}'), 0) AS own
-                FROM ({ledger.of_table_sql(destination.ledger, table.full_name)}) AS sinks,
-                     CAST(progress ->> 'rows' AS bigint) AS rows
-                WHERE progress -> 'table' ->> 'name' = {literal(table.full_name)}
+                SELECT * FROM (
+                    SELECT count(*) AS stored, coalesce(sum({destination.key_hash_sql}), 0) AS stored_keys
+                    FROM {table.place.sql} AS stored WHERE {destination.counts_rows}
+                ) AS found, (
+                    SELECT coalesce(sum(rows), 0) AS added, coalesce(sum(rows) {is_own}, 0) AS own,
+                           coalesce(sum((progress ->> 'key_sum')::bigint) {is_own}, 0) AS own_keys
+                    FROM ({ledger.of_table_sql(destination.ledger, table.full_name)}) AS sinks,
+                         CAST(progress ->> 'rows' AS bigint) AS rows
+                    WHERE progress -> 'table' ->> 'name' = {literal(table.full_name)}
+                ) AS recorded
                 """,
             )
         own = counts["added" if of_any_sink else "own"]
-        return counts["stored"] - own if destination.counts_rows else None, counts["added"] != own
+        if not destination.counts_rows:
+            return _Others(has_other_sinks=counts["added"] != own)
+        key_sum = counts["stored_keys"] - counts["own_keys"] if self._is_alone else None
+        return _Others(counts["stored"] - own, key_sum, counts["added"] != own)
 
 
 async def _source_rows(rows: list[dict[str, str]], indexes: list[int]) -> list[SourceRow]:

@@ -9,6 +9,7 @@ from functools import partial
 import msgspec
 from msgspec import Raw
 
+from spikeline.core.errors import Unavailable
 from spikeline.postgres.sql import literal
 from spikeline.sinks.batch import Batch, RowForm, RowRun, SourceRow, unescaped
 from spikeline.sinks.mapping.events import Events
@@ -50,12 +51,21 @@ def route_for(
 ) -> "Route":
     """`binary` allows binary COPY, which is then used if every type is the same at both ends."""
     given = {column.name for column in plan.columns}
+    gone = {column.name for column in stream.profile.shape.columns} - given
+    if gone.intersection(name.partition(".")[0] for name in destination.where.names):
+        raise Unavailable(f"'{stream.name}' has lost a column that the sink's where reads.")
     own = destination.own_names & (destination.types.keys() - given)
     columns = [column for column in plan.columns if column.name in destination.types]
     pairs = [(column, destination.types[column.name]) for column in columns]
     # The same for both routes, so that a change of route does not make remembered rows look new.
     content = f"ROW({', '.join(column.sql for column in plan.columns)})::text"
-    needs_event = any(name != "source" or _base(destination.types[name]) not in _TEXTS for name in own)
+    # A dead letter knows its key by spelling, and a log's events spell these unlike COPY.
+    is_spelt_otherwise = config.timeline and any(
+        column.name in destination.keys and column.is_one_of(*_TIMES, "bool") for column in columns
+    )
+    needs_event = is_spelt_otherwise or any(
+        name != "source" or _base(destination.types[name]) not in _TEXTS for name in own
+    )
     if needs_event or destination.where or not all(_takes_its_text(*pair) for pair in pairs):
         event = EventSql(config, plan, stream.name).projection.over(
             f"SELECT {', '.join(column.sql for column in plan.columns)}"
@@ -116,7 +126,7 @@ class AsEvents:
         listed = unescaped(b"[%b]" % rows.data[:-1].replace(b"\n", b","))
         new = [NewEvent(*fields) for fields in _decode_events(listed)]
         events = Events(partial(snapshot_of, self.store, self.stream, new), self.destination)
-        mapper = RowMapper(self.destination, self.plan.shape)
+        mapper = RowMapper(self.destination, self.plan.shape, self.stream.profile.shape.zone)
         runs = await mapper.runs(await events.chunks() if new else [])
         return Batch(self.stream.name, runs, position, events.source_rows, mapper.unmapped)
 

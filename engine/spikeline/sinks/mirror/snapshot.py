@@ -10,18 +10,21 @@ from dataclasses import dataclass
 
 from spikeline.core.errors import InvalidInput, SpikelineError
 from spikeline.core.retry import DATABASE_FAULTS
-from spikeline.postgres.databases import Databases
 from spikeline.secrets import explain
 from spikeline.sinks.batch import Batch
+from spikeline.sinks.delivery import sink_state
 from spikeline.sinks.inputs import Input
+from spikeline.sinks.mirror.deletes import DeleteCheck
 from spikeline.sinks.mirror.key_pages import KeyPages, Page, key_sql, values_sql
 from spikeline.sinks.mirror.routes import Route, route_for
 from spikeline.sinks.progress import PositionKeys, problem_key
 from spikeline.sinks.tables.destination import Destination
+from spikeline.sinks.tables.target import Target
 from spikeline.sources.postgres.catalog import describe
 from spikeline.sources.postgres.config import PostgresConfig
 from spikeline.sources.postgres.cursor import Cursor
 from spikeline.sources.postgres.database import Database
+from spikeline.sources.postgres.key_lookup import absent
 from spikeline.sources.postgres.plan import Plan, plan_for
 from spikeline.store import jobs, log_heads
 from spikeline.store.database import Store
@@ -36,7 +39,7 @@ class TableSnapshot:
     """A `SourceTables`."""
 
     store: Store
-    databases: Databases
+    target: Target
 
     async def read_after(
         self, input: Input, destination: Destination, key: list[str], take: Callable[[Batch], Awaitable[None]]
@@ -74,6 +77,34 @@ class TableSnapshot:
                     return await route.batch(rows, {PositionKeys(input.id).snapshot: None})
         return None
 
+    async def look_for_strays(self, input: Input, destination: Destination) -> Batch | None:
+        """Reports rows that the source lacks. It deletes none, since a source that is being reloaded lacks them too.
+
+        None if it has to be tried again.
+        """
+        assert self.target.run
+        batch, sink_id = (
+            Batch(input.name, [], {PositionKeys(input.id).lacks_deletes: False}),
+            self.target.run.job.id,
+        )
+        if not (input.shape.keys and destination.looks_for_deletes(input.shape)):
+            return batch
+        async with self.store.writing() as connection:
+            progress = (await sink_state.read(connection, [sink_id]))[sink_id].progress
+        check, strays = DeleteCheck(self.target, destination, input.stream, progress), 0
+        try:
+            database, plan, _ = await self._look(input, destination)
+            async for page in check.keys():
+                strays += len(await absent(database, plan, page))
+        except (*DATABASE_FAULTS, SpikelineError):
+            return None
+        if strays > check.other_rows:
+            batch.problems[problem_key(input.name, "deletes")] = (
+                f"{destination.table.place} has rows that '{input.name}' lacks, whose deletes the timeline does not "
+                "hold. Empty it, and it is refilled. Or delete them by hand, and use the accept action of manage_sink."
+            )
+        return batch
+
     async def _known_rows(self, input: Input, database: Database, plan: Plan) -> str:
         """Leaves the rows that no poll has seen to the log. If one were deleted first, no event would say so."""
         if database.config.mode == "replication":
@@ -88,7 +119,7 @@ class TableSnapshot:
         if source is None or source.paused or source.deleted:
             raise InvalidInput("The source is paused or deleted.")
         config = PostgresConfig.model_validate(source.spec["config"])
-        database = Database(self.databases, config)
+        database = Database(self.target.databases, config)
         async with database.reading() as connection:
             plan = plan_for(config, await describe(connection, config.table or ""))
         if not plan.keys:

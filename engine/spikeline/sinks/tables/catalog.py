@@ -19,6 +19,8 @@ _KINDS: dict[str, Kind] = {
     **dict.fromkeys(("timestamp", "timestamptz"), "instant"),
     **dict.fromkeys(("json", "jsonb"), "json"),
 }
+_BEFORE_EACH_ROW = 3
+"""Two bits of `pg_trigger.tgtype`."""
 
 # Of a row of pg_class. TRUNCATE gives a table a new file. A partitioned table has none, but its default partition has.
 _FILE = """
@@ -32,6 +34,7 @@ _VERSION = f"""
         oid, {_FILE}, relrowsecurity, relhasrules, relhastriggers, relacl,
         ARRAY(SELECT (attname, atttypid, atttypmod, attnotnull, atthasdef, attidentity, attgenerated)::text
               FROM pg_attribute WHERE attrelid = pg_class.oid AND attnum > 0 ORDER BY attnum),
+        ARRAY(SELECT oid FROM pg_trigger WHERE tgrelid = pg_class.oid AND NOT tgisinternal ORDER BY 1),
         ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = pg_class.oid AND indisunique ORDER BY 1)
     ))
 """
@@ -141,6 +144,8 @@ class Table:
     """Whether it stores its rows itself, and the role can see them all."""
     keeps_what_is_written: bool
     """Whether no partition, rule or trigger can add or remove rows behind a statement's own count."""
+    rewrites_rows: bool
+    """Whether a rule or a BEFORE trigger may change or drop a row that is written."""
     comment: str | None
     may_use_lz4: bool
     """Whether the server has it, and nobody has chosen how large values are compressed."""
@@ -223,6 +228,10 @@ async def describe(connection: Connection, place: QualifiedName) -> Table | None
                relkind = 'r' AND NOT (relhassubclass OR relhasrules) AND NOT EXISTS (
                    SELECT FROM pg_trigger WHERE tgrelid = pg_class.oid AND NOT tgisinternal
                ) AS keeps_what_is_written,
+               relhasrules OR EXISTS (
+                   SELECT FROM pg_trigger WHERE tgtype & {_BEFORE_EACH_ROW} = {_BEFORE_EACH_ROW}
+                   AND (tgrelid = pg_class.oid OR tgrelid IN (SELECT relid FROM pg_partition_tree(pg_class.oid)))
+               ) AS rewrites_rows,
                relkind = 'r' AND NOT (relhastriggers OR relhassubclass OR relhasrules)
                    AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = pg_class.oid AND (
                        indisexclusion OR (indisunique AND (indpred IS NOT NULL OR indexprs IS NOT NULL))
@@ -251,6 +260,7 @@ async def describe(connection: Connection, place: QualifiedName) -> Table | None
         may_insert=relation["may_insert"],
         is_readable=stored and relation["may_select"] and not relation["row_security"],
         keeps_what_is_written=relation["keeps_what_is_written"],
+        rewrites_rows=relation["rewrites_rows"],
         comment=relation["comment"],
         may_use_lz4=relation["may_use_lz4"],
     )

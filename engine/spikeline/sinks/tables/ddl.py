@@ -13,9 +13,9 @@ from spikeline.sinks.tables.partitions import Schedule, derived
 from spikeline.timeline.profile import Shape, Stream
 
 OWN_TABLE = "Made by Spikeline, which drops its expired rows while a sink with a ttl writes to it."
+"""The comment that allows upkeep. Any other table is never altered."""
 OWN_MOVING_TABLE = f"{OWN_TABLE} A row moves when its partition key changes."
 """A table with the shorter comment may hold a row for each version, as all did up to 0.3.0."""
-"""The comment that allows upkeep. Any other table is never altered."""
 
 COPY_FILLFACTOR = 50
 """For a mirror's table that has no index but its key. With room in each page for a second version of every

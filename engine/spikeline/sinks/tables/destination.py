@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from spikeline.postgres.sql import identifier
 from spikeline.sinks.mapping.values import Type
 from spikeline.sinks.options import OnConflict
 from spikeline.sinks.progress import Deletes
@@ -45,7 +46,8 @@ class Destination:
     tombstones: Tombstones | None
     deletes: Deletes = "announced"
     has_mixed_rows: bool = False
-    """These two are known once the sink's `Progress` has been read."""
+    is_legacy: bool = False
+    """These three are known once the sink's `Progress` has been read."""
 
     @cached_property
     def own_names(self) -> set[str]:
@@ -87,6 +89,16 @@ class Destination:
         return bool(self.ledger) and self.checks_emptiness and is_exact
 
     @property
+    def compares_rows(self) -> bool:
+        """Whether it is known which rows the events leave in the table."""
+        return self.checks_emptiness and not (self.template or self.tombstones)
+
+    @property
+    def merges_inputs(self) -> bool:
+        """Whether a row of one input may replace that of another."""
+        return self.has_mixed_rows and "source" not in self.keys
+
+    @property
     def has_rows_sql(self) -> str:
         """A condition: the table has a row, and would not lose all its rows by design."""
         return self.may_have_rows_sql if self.checks_emptiness else "false"
@@ -95,18 +107,45 @@ class Destination:
     def may_have_rows_sql(self) -> str:
         return f"EXISTS (SELECT FROM {self.table.place.sql})" if self.table.is_readable else "true"
 
+    @property
+    def key_hash_sql(self) -> str:
+        """Of a row named `stored`."""
+        return f"hashtext(ROW({', '.join(f'stored.{identifier(name)}' for name in self.keys)})::text)"
+
     def names_source(self, shape: Shape) -> bool:
         """Whether the table's column `source` takes the name of a source with this shape."""
         return "source" in self.types.keys() - {column.name for column in shape.columns}
 
     def takes_found_deletes(self, shape: Shape) -> bool:
-        """Such a delete gives only the source's key, so that has to be the table's, and no other input's.
+        return self.owes_deletes(shape) and not self.why_deletes_are_kept(shape)
 
-        Where inputs are merged by key, a row that one has lost may have moved to another.
-        """
+    def owes_deletes(self, shape: Shape) -> bool:
+        """Whether the table is meant to lose what a source table loses, and not to hold a history."""
+        if not (self.deletes == "all" and shape.columns):
+            return False
+        if shape.keys:
+            return self.is_keyed
+        names = {column.name for column in shape.columns}
+        holds_events = "payload" in self.types.keys() - names
+        return not (self.template or holds_events or names.isdisjoint(self.types))
+
+    def why_deletes_are_kept(self, shape: Shape) -> str | None:
+        """A delete that polling has found gives only the source's key, or the whole row if there is none."""
+        if not shape.keys:
+            if self.table.rewrites_rows or not self.table.is_readable:
+                return "they have no key, and cannot be found by their values"
+            if self.is_legacy:
+                return "it was begun by a release that did so, and a new table would not"
+            return None
         keys = set(self.keys) - ({"source"} if self.names_source(shape) else set())
-        is_apart = keys != set(self.keys) or not self.has_mixed_rows
-        return self.deletes == "all" and self.is_keyed and keys == set(shape.keys) and is_apart
+        if keys != set(shape.keys):
+            return "its key is not the source's"
+        if keys == set(self.keys) and self.has_mixed_rows:
+            return "its inputs are merged by key, and a row that one has lost may have moved to another"
+        return None
+
+    def deletes_equal_rows(self, shape: Shape) -> bool:
+        return not shape.keys and self.takes_found_deletes(shape)
 
     def looks_for_deletes(self, shape: Shape) -> bool:
         """For a mirror, which has only the table's own rows to go by."""

@@ -30,16 +30,15 @@ def is_row_error(sqlstate: str, message: str) -> bool:
     return sqlstate[:2] not in _NOT_ROW_ERRORS or (sqlstate == _NO_PRIVILEGE and _ROW_POLICY in message)
 
 
-def row_by_row(destination: Destination, forms: Sequence[RowForm], *, catching: bool) -> str:
+def row_by_row(destination: Destination, forms: Sequence[RowForm], *, catching: bool, hashes: bool) -> str:
     """A block that applies rows in order, inside the server.
 
-    It takes the rows from local settings, and leaves in `spikeline.outcome` the rows that failed and the
-    number of rows added, less those deleted.
+    It takes the rows from local settings, and leaves in `spikeline.outcome` the fields of `Written`.
     """
     branches = []
     for number, form in enumerate(forms):
         values = [f"spikeline_fields[spikeline_at + {index}]" for index in range(form.width)]
-        branches.append(f"WHEN {number} THEN {_single(destination, form, values)};")
+        branches.append(f"WHEN {number} THEN {_single(destination, form, values, hashes)};")
     # Only the detail of a bad value is kept. That of a constraint shows the stored row, secret columns and all.
     handler = f"""
         EXCEPTION WHEN OTHERS THEN
@@ -62,6 +61,8 @@ def row_by_row(destination: Destination, forms: Sequence[RowForm], *, catching: 
             spikeline_detail text;
             spikeline_count bigint;
             spikeline_added bigint := 0;
+            spikeline_hash bigint := 0;
+            spikeline_key_sum bigint := 0;
         BEGIN
             FOR spikeline_row IN 1 .. cardinality(spikeline_forms) LOOP
                 BEGIN
@@ -71,14 +72,15 @@ def row_by_row(destination: Destination, forms: Sequence[RowForm], *, catching: 
                 spikeline_at := spikeline_at + spikeline_widths[spikeline_forms[spikeline_row] + 1];
             END LOOP;
             PERFORM set_config(
-                'spikeline.outcome', json_build_array(spikeline_row_errors, spikeline_added)::text, true
+                'spikeline.outcome',
+                json_build_array(spikeline_row_errors, spikeline_added, spikeline_key_sum)::text, true
             );
         END
     """
     return f"DO {literal(block)}"
 
 
-def _single(destination: Destination, form: RowForm, values: list[str]) -> str:
+def _single(destination: Destination, form: RowForm, values: list[str], hashes: bool) -> str:
     if form.action == "refuse":
         return f"RAISE data_exception USING MESSAGE = {literal(form.reason)}"
     if form.action in ("skip", "truncated"):
@@ -94,15 +96,22 @@ def _single(destination: Destination, form: RowForm, values: list[str]) -> str:
     two_steps = partial or updates_first(destination, form)
     statement = statement_for(destination, form, rows, two_steps)
     # Even the insert of two steps may update: another transaction can commit the key while it waits.
-    if counts_updates(destination, form):
-        statement += f" RETURNING ({IS_NEW})::int INTO spikeline_count"
+    is_counted = f"({IS_NEW})::int" if counts_updates(destination, form) else None
+    hashes &= form.action != "truncate"
+    if is_counted or hashes:
+        key_hash = destination.key_hash_sql if hashes else "0"
+        statement += f" RETURNING {is_counted or 1}, {key_hash} INTO spikeline_count, spikeline_hash"
     else:
         statement += "; GET DIAGNOSTICS spikeline_count = ROW_COUNT"
     checks = "".join(
         _identity_check(destination, form, rows, name) for name in fixed_columns(destination, form)
     )
     sign = "-" if form.action in ("delete", "truncate") else "+"
-    return f"{checks}{statement}; spikeline_added := spikeline_added {sign} coalesce(spikeline_count, 0)"
+    return f"""
+        {checks}{statement};
+        spikeline_added := spikeline_added {sign} coalesce(spikeline_count, 0);
+        spikeline_key_sum := spikeline_key_sum {sign} coalesce(spikeline_count * spikeline_hash, 0)
+    """
 
 
 def _identity_check(destination: Destination, form: RowForm, rows: str, name: str) -> str:

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from spikeline.postgres.sql import identifier
-from spikeline.sinks.batch import UNMATCHED, RowForm
+from spikeline.sinks.batch import EQUAL_ROW, UNMATCHED, RowForm
 from spikeline.sinks.tables.destination import Destination
 
 STAGING_TABLE = "spikeline_incoming"
+_TEXTS = ("pg_catalog.text", 'pg_catalog."varchar"')
 
 # In the RETURNING of an upsert. A row that it has updated keeps the lock that it took first.
 IS_NEW = "stored.xmax = 0"
@@ -47,28 +48,46 @@ def update_from_staging(destination: Destination, form: RowForm) -> str | None:
         return None
     # A table that has just been loaded has no statistics, and would be scanned for each batch.
     return f"""
-        SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off;
+        SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL work_mem = '32MB';
         UPDATE {destination.table.place.sql} AS stored SET {_assignments(form, changed)}
-        FROM pg_temp.{STAGING_TABLE} AS incoming WHERE {matching(form, destination.keys)}
+        FROM {_staged_in_key_order(destination, form)} AS incoming WHERE {matching(form, destination.keys)}
     """
 
 
-def bulk(destination: Destination, form: RowForm, *, collapse: bool, staged: bool) -> str:
+def _staged_in_key_order(destination: Destination, form: RowForm) -> str:
+    """Neighbouring keys share pages. Rows with one integer key usually come in about that order as they are."""
+    types = [destination.type_of(key) for key in destination.keys]
+    if [type.kind for type in types] == ["integer"]:
+        return f"pg_temp.{STAGING_TABLE}"
+    order = (
+        given(form, key) + ' COLLATE "C"' * (type.cast in _TEXTS)
+        for key, type in zip(destination.keys, types, strict=True)
+    )
+    return f"(SELECT * FROM pg_temp.{STAGING_TABLE} AS incoming ORDER BY {', '.join(order)} OFFSET 0)"
+
+
+def bulk(destination: Destination, form: RowForm, *, collapse: bool, staged: bool, hashes: bool) -> str:
     """Takes the staged rows, or else each column as the bytes of a text array.
 
     `collapse` keeps only the winning row of each key. Where `Destination.counts_rows`, the statement's row count
-    is the number of rows that it adds or deletes.
+    is the number of rows that it adds or deletes. With `hashes`, it returns the hash of each one's key.
     """
-    arrays = [f"unnest(convert_from(${index + 1}, 'UTF8')::text[])" for index in range(form.width)]
-    rows = f"SELECT {typed(destination, form, arrays) or arrays[0]}"
-    rows = f"SELECT * FROM pg_temp.{STAGING_TABLE}" if staged else rows
+    rows = f"SELECT * FROM pg_temp.{STAGING_TABLE}" if staged else from_arrays(destination, form)
     two_steps = updates_first(destination, form)
     if form.action != "delete" and is_keyed(destination, form) and (collapse or two_steps):
         rows = _collapsed(destination, form, rows)
     statement = statement_for(destination, form, rows, two_steps)
+    key_hash = destination.key_hash_sql if hashes else "0"
     if counts_updates(destination, form) and not two_steps:
-        return f"WITH written AS ({statement} RETURNING {IS_NEW} AS is_new) SELECT FROM written WHERE is_new"
-    return statement
+        written = f"{statement} RETURNING {IS_NEW} AS is_new, {key_hash} AS hash"
+        return f"WITH written AS ({written}) SELECT {'hash' * hashes} FROM written WHERE is_new"
+    return f"{statement} RETURNING {key_hash}" if hashes else statement
+
+
+def from_arrays(destination: Destination, form: RowForm) -> str:
+    """Selects the rows, given each column as a parameter: the bytes of a text array."""
+    arrays = [f"unnest(convert_from(${index + 1}, 'UTF8')::text[])" for index in range(form.width)]
+    return f"SELECT {typed(destination, form, arrays) or arrays[0]}"
 
 
 def counts_updates(destination: Destination, form: RowForm) -> bool:
@@ -87,6 +106,20 @@ def typed(destination: Destination, form: RowForm, values: list[str]) -> str:
 
 def given(form: RowForm, name: str) -> str:
     return f"incoming.c{form.columns.index(name)}"
+
+
+def as_stored(destination: Destination, form: RowForm, name: str) -> str:
+    """A given value, rounded or padded as its column would do."""
+    return f"{given(form, name)}::{destination.table.columns[name].declared_type}"
+
+
+def row_texts(destination: Destination, form: RowForm, names: Sequence[str]) -> tuple[str, str]:
+    """These columns of the stored row and of the given one, as text, since not every type has `=`."""
+    stored = ", ".join(f"stored.{identifier(name)}" for name in names)
+    return (
+        f"ROW({stored})::text",
+        f"ROW({', '.join(as_stored(destination, form, name) for name in names)})::text",
+    )
 
 
 def _given_keys(destination: Destination, form: RowForm) -> list[str]:
@@ -113,6 +146,8 @@ def _collapsed(destination: Destination, form: RowForm, rows: str) -> str:
 
 def statement_for(destination: Destination, form: RowForm, rows: str, two_steps: bool) -> str:
     table = f"{destination.table.place.sql} AS stored"
+    if form.reason == EQUAL_ROW:
+        return _delete_equal(destination, form, rows)
     if form.action in ("delete", "truncate"):
         return _delete(destination, form, rows)
     if destination.tombstones and is_keyed(destination, form):
@@ -163,6 +198,25 @@ def _delete(destination: Destination, form: RowForm, rows: str) -> str:
         elif form.reason != UNMATCHED:  # A row that is deleted may come again with any time.
             steps += f", removed AS ({tombstones.remove_sql(_given_keys(destination, form))})"
     return f"WITH {steps} DELETE FROM {table} AS stored USING incoming WHERE {condition}"
+
+
+def _delete_equal(destination: Destination, form: RowForm, rows: str) -> str:
+    """Deletes one stored row for each given one. Without a key, that takes a scan of the table."""
+    table, (stored, given) = destination.table.place.sql, row_texts(destination, form, form.columns)
+    if is_keyed(destination, form):
+        same = f"{matching(form, destination.keys)} AND {stored} = {given}"
+        return f"DELETE FROM {table} AS stored USING ({rows}) AS incoming WHERE {same}"
+    return f"""
+        WITH found AS MATERIALIZED (
+            SELECT stored.tableoid AS part, stored.ctid AS place,
+                   row_number() OVER (PARTITION BY wanted.text) <= wanted.count AS is_wanted
+            FROM {table} AS stored
+            JOIN (SELECT {given} AS text, count(*) FROM ({rows}) AS incoming GROUP BY 1) AS wanted
+                ON wanted.text = {stored}
+        ) DELETE FROM {table} AS stored
+        WHERE ctid = ANY(ARRAY(SELECT place FROM found WHERE is_wanted))
+          AND (tableoid, ctid) IN (SELECT part, place FROM found WHERE is_wanted)
+    """
 
 
 def _move(destination: Destination, form: RowForm, changed: list[str], condition: str) -> str:

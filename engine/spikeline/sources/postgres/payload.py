@@ -4,6 +4,8 @@ from spikeline.postgres import Connection
 from spikeline.postgres.sql import identifier, literal
 from spikeline.sources.postgres.catalog import TableColumn
 
+REPLACED = "The rows that follow replace all earlier ones."
+"""The text of a truncate that stands before a new copy of the table."""
 JSON_NULLS_FIELD = "$json_nulls"
 """Lists the json and jsonb columns that hold JSON's null and not SQL's. Only such rows have it."""
 

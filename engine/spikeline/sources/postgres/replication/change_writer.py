@@ -10,6 +10,7 @@ from spikeline.sources.feed import Feed
 from spikeline.sources.postgres.added_columns import AddedColumns
 from spikeline.sources.postgres.comparison import RowComparison, Verdict
 from spikeline.sources.postgres.framing import unescaped
+from spikeline.sources.postgres.payload import REPLACED
 from spikeline.sources.postgres.plan import Plan
 from spikeline.sources.postgres.replication.casting import Lines
 from spikeline.sources.postgres.replication.initial_snapshot import SnapshotChunk
@@ -23,7 +24,6 @@ from spikeline.store.log import Append, NewEvent
 from spikeline.writer.copy import Rows
 
 _NULL = b"\\N"
-_REPLACED = "The rows that follow replace all earlier ones."
 
 
 class ChangeWriter:
@@ -56,7 +56,7 @@ class ChangeWriter:
                 )
                 await self._notice(append, "gap", now(), text)
             if position.has_rows and not is_comparable:
-                await self._truncate(append, now(), _REPLACED)
+                await self._truncate(append, now(), REPLACED)
             elif not is_comparable:
                 await self.key_index.clear(append)
             self.position = replace(
@@ -140,7 +140,7 @@ class ChangeWriter:
 
     async def discard_rows(self) -> None:
         async with self._feed.appending() as append:
-            await self._truncate(append, now(), _REPLACED)
+            await self._truncate(append, now(), REPLACED)
 
     async def _write(self, append: Append, fields: list[str], lines: list[bytes], entries: Entries) -> None:
         await append.copy(fields, Rows(b"\n".join([*lines, b""]), len(lines)))
