@@ -52,6 +52,7 @@ class Declaring:
         if earlier := connector.context.earlier:
             before = Profile.model_validate(earlier.facts)
             profile.rekeyed = before.rekeyed or before.primary != profile.primary
+            profile.history = before.history
             profile.reading = profile.reading.succeeding(before.reading)
         spec = {"connector": kind, "poll": poll, "config": stored_form(checked.config)}
         return Draft(

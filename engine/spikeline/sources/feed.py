@@ -11,7 +11,7 @@ from spikeline.store import jobs
 from spikeline.store.database import Store
 from spikeline.store.log import Append, appending
 from spikeline.store.state_blobs import read_state_blobs
-from spikeline.timeline.profile import Profile, Shape
+from spikeline.timeline.profile import ColumnHistory, Profile, Shape
 
 
 class Feed:
@@ -32,7 +32,8 @@ class Feed:
         self.state_blobs = state_blobs
         """Likewise, what it had stored as state blobs. A large one is empty here, and is read with `read_state`."""
         self._epoch = run.epoch
-        self._shape = Profile.model_validate(run.job.facts).shape
+        profile = Profile.model_validate(run.job.facts)
+        self._shape, self._history = profile.shape, profile.history
 
     @asynccontextmanager
     async def appending(self) -> AsyncIterator[Append]:
@@ -45,9 +46,9 @@ class Feed:
         if names:
             await read_state_blobs(self.store, self.source.id, names, take)
 
-    async def rest(self, **detail: Any) -> None:
-        """Says that the source has caught up, and waits for its next poll."""
-        self.report("ok", **detail)
+    async def rest(self, error: str | None = None, **detail: Any) -> None:
+        """Says that the source has caught up, but for any `error`, and waits for its next poll."""
+        self.report("error" if error else "ok", error=error, **detail)
         await anyio.sleep(self.poll_seconds)
 
     async def reshape(self, shape: Shape) -> None:
@@ -57,3 +58,10 @@ class Feed:
                 await jobs.set_fact(connection, self.source, "shape", shape.model_dump())
                 await jobs.restart_followers(connection, self.source.id)
             self._shape = shape
+
+    async def set_history(self, history: ColumnHistory) -> None:
+        """Tells questions how to read the rows that were stored under other columns."""
+        if history != self._history:
+            async with jobs.editing(self.store) as connection:
+                await jobs.set_fact(connection, self.source, "history", history.model_dump())
+            self._history = history

@@ -11,6 +11,7 @@ Without a key, each event since the last truncate is a row, and a delete or an u
 from datetime import datetime
 
 from spikeline.store.columnar.sql import instant
+from spikeline.timeline.column_history import row_values_sql
 from spikeline.timeline.filter import all_of
 from spikeline.timeline.profile import Stream
 from spikeline.timeline.relation import Relation
@@ -93,10 +94,15 @@ def _without_backdated_sql(relation: Relation, row: str, arrived: int) -> str:
 
 def _taken_away_sql(relation: Relation, events: str) -> str:
     """The numbers of the events whose rows, with no key, were deleted or replaced. Of equal rows, the oldest go."""
+    profile = relation.stream.profile
+    stored, removed = (
+        row_values_sql(profile, payload) if profile.history.changed_at else payload
+        for payload in (relation.payload, f"coalesce(previous, {relation.payload})")
+    )
     return f"""
-        SELECT seq FROM (SELECT seq, {relation.payload} AS content FROM {events} AND op NOT IN ('delete', 'gap'))
+        SELECT seq FROM (SELECT seq, {stored} AS content FROM {events} AND op NOT IN ('delete', 'gap'))
         JOIN (
-            SELECT coalesce(previous, {relation.payload}) AS content, count(*) AS removed
+            SELECT {removed} AS content, count(*) AS removed
             FROM {events} AND (op = 'delete' OR previous IS NOT NULL) GROUP BY 1
         ) USING (content) QUALIFY row_number() OVER (PARTITION BY content ORDER BY seq) <= removed
     """

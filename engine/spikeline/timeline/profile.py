@@ -66,6 +66,34 @@ class Shape(BaseModel, defer_build=True):
         return note if self.withheld else None
 
 
+class EarlierValue(BaseModel, frozen=True, defer_build=True):
+    """Where the events up to some number have a column's value."""
+
+    up_to: int
+    field: str | None = None
+    """The column's name at the time."""
+    json_value: str = "null"
+    """If it did not exist yet: the value that it was added with."""
+
+
+class ColumnHistory(BaseModel, defer_build=True):
+    """How a table's old rows read under its present columns. Their payloads stay as they were stored."""
+
+    changed_at: int = 0
+    """The last event before a column was last added, dropped, renamed or retyped."""
+    earlier: dict[str, list[EarlierValue]] = {}
+    """By the present name, oldest first."""
+    partial: list[str] = []
+    """Columns that were not always read, so that old rows lack their values."""
+
+    def at(self, seq: int) -> dict[str, EarlierValue]:
+        """The columns that this event does not have under their present names."""
+        found = {
+            name: [each for each in values if seq <= each.up_to] for name, values in self.earlier.items()
+        }
+        return {name: values[0] for name, values in found.items() if values}
+
+
 class Profile(BaseModel, defer_build=True):
     kind: Kind = "log"
     clock: Clock = "event"
@@ -74,6 +102,7 @@ class Profile(BaseModel, defer_build=True):
     labels: list[Label] = []
     reading: Reading = Reading()
     shape: Shape = Shape()
+    history: ColumnHistory = ColumnHistory()
     retention_seconds: float | None = None
     rekeyed: bool = False
     """Whether the primary label has changed, so that older events have keys of another meaning."""

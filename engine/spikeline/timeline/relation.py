@@ -25,6 +25,7 @@ from spikeline.store.database import Store
 from spikeline.store.errors import StoreUnavailable
 from spikeline.store.log import NewEvent
 from spikeline.store.pushdown import Pushdown
+from spikeline.timeline.column_history import ChangedField
 from spikeline.timeline.derived import Derived
 from spikeline.timeline.event_files import EventFiles, SeqRange, Wanted, load_files
 from spikeline.timeline.field_info import known_scale
@@ -75,21 +76,21 @@ class Relation(SourceTable):
 
     def text(self, field: str) -> str:
         """A string's content, a number's own digits, or minified JSON. NULL for a null or a missing value."""
-        return self._column(Part.text, _paths(field))
+        return self._field("text", field)
 
     def number(self, field: str) -> str:
         """A DOUBLE, or NULL where the field spells no number."""
-        return self._column(Part.number, _paths(field))
+        return self._field("number", field)
 
     def decimal(self, field: str, scale: int) -> str:
-        return self._column(Part.decimal, _paths(field), scale)
+        return self._field("decimal", field, scale)
 
     def exact(self, field: str, scale: int) -> str:
         """Like `decimal`, but in a narrower type where that will do. It is for aggregates: arithmetic may overflow."""
-        return self._column(Part.exact, _paths(field), scale)
+        return self._field("exact", field, scale)
 
     def json(self, field: str) -> str:
-        return self._column(Part.json, _paths(field))
+        return self._field("json", field)
 
     def may_have(self, name: str, texts: Sequence[str]) -> str:
         """A condition that every event meets whose `value(name)` is one of the texts. It skips most others unread."""
@@ -110,7 +111,8 @@ class Relation(SourceTable):
         return [part for part in parts if part.may_contain(hashes) != "false"] if hashes else parts
 
     def scale(self, field: str) -> int | None:
-        return known_scale(self.files.parts, _paths(field))
+        changed = self._changed(field)
+        return changed.scale(self.files.parts) if changed else known_scale(self.files.parts, _paths(field))
 
     @property
     def weight(self) -> str:
@@ -163,10 +165,24 @@ class Relation(SourceTable):
             else None
         )
 
+    def _field(self, reading: str, field: str, *arguments: object) -> str:
+        """`reading` names a method that both `Part` and `ChangedField` have."""
+        if changed := self._changed(field):
+            return self._column(ChangedField.read, changed, reading, *arguments)
+        return self._column(getattr(Part, reading), _paths(field), *arguments)
+
+    def _changed(self, field: str) -> ChangedField | None:
+        profile = self.stream.profile
+        return ChangedField.of(profile, _paths(field)) if profile.history.earlier else None
+
     def _looked_up_paths(self, name: str, texts: Sequence[str]) -> tuple[tuple[str, ...], ...]:
         """Empty unless Bloom filters may tell where the texts are."""
         field, has_filters = self.field_of(name), any(part.layout.filters for part in self.files.parts)
-        return _paths(field) if field and has_filters and len(texts) <= MAX_LOOKED_UP_IDS else ()
+        return (
+            _paths(field)
+            if field and has_filters and len(texts) <= MAX_LOOKED_UP_IDS and not self._changed(field)
+            else ()
+        )
 
     def _searched_hashes(self, phrase: str) -> tuple[int, ...]:
         """Empty unless n-gram filters may tell where the phrase is. They know the texts only as they were stored."""

@@ -29,15 +29,25 @@ ROOM_BYTES = 16 * EVENTS_AT_ONCE
 """About what so many digests take."""
 
 _HEX_DIGITS = 14
+_CAPITAL_ESCAPES = [rf"\u{code:04X}" for code in (0x0B, 0x0E, 0x0F, *range(0x1A, 0x20))]
+"""DuckDB writes these control characters in capitals, and Postgres in small letters."""
 _NO_TIME = (datetime.fromtimestamp(0, UTC),) * 2
 
 
 def digest_of(payload: bytes) -> int:
-    return int(md5(payload, usedforsecurity=False).hexdigest()[:_HEX_DIGITS], 16)
+    if b"\\u00" in payload:
+        for escape in _CAPITAL_ESCAPES:
+            payload = payload.replace(escape.encode(), escape.lower().encode())
+    return int.from_bytes(md5(payload, usedforsecurity=False).digest()[: _HEX_DIGITS // 2])
 
 
-def _digest_sql(payload: str) -> str:
-    return f"CAST('0x' || left(md5({payload}), {_HEX_DIGITS}) AS BIGINT)"
+def digest_sql(payload: str) -> str:
+    """`digest_of`, in DuckDB."""
+    lowered = payload
+    for escape in _CAPITAL_ESCAPES:
+        lowered = f"replace({lowered}, '{escape}', '{escape.lower()}')"
+    hashed = rf"md5(CASE WHEN contains({payload}, '\u00') THEN {lowered} ELSE {payload} END)"
+    return f"CAST('0x' || left({hashed}, {_HEX_DIGITS}) AS BIGINT)"
 
 
 async def parts_of(store: Store, source_id: int) -> list[Part]:
@@ -92,10 +102,10 @@ async def _digests(store: Store, stream: Stream, after: int, end: int) -> Part:
 
 def _digests_sql(relation: Relation) -> str:
     keys = relation.stream.profile.shape.keys
-    fields = {name: relation.text(name) for name in keys} | {DIGEST_TYPE: _digest_sql(relation.payload)}
+    fields = {name: relation.text(name) for name in keys} | {DIGEST_TYPE: digest_sql(relation.payload)}
     fields[COLUMNS] = f"json_keys({relation.payload})"
     if not keys:
-        fields[PREVIOUS_DIGEST] = _digest_sql("previous")
+        fields[PREVIOUS_DIGEST] = digest_sql("previous")
     columns = {name: f"NULL::{type}" for name, type in OWN_COLUMNS.items()} | {
         "seq": "seq",
         "time": "TIMESTAMP 'epoch'",

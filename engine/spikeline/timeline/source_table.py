@@ -23,6 +23,7 @@ from spikeline.normalize.labels import Label, field_paths
 from spikeline.normalize.rereading import severity_sql, text_sql
 from spikeline.store.columnar.part import Part, scan_sql
 from spikeline.store.columnar.sql import instant, quote, select_list
+from spikeline.timeline.column_history import ChangedField, with_renamed
 from spikeline.timeline.derived import Derived
 from spikeline.timeline.event_files import EventFiles
 from spikeline.timeline.field_info import FieldInfo, fields_in
@@ -55,7 +56,7 @@ class SourceTable:
 
     @cached_property
     def fields(self) -> dict[str, FieldInfo]:
-        return fields_in(self.files.parts)
+        return with_renamed(fields_in(self.files.parts), self.stream.profile.history)
 
     @property
     def fields_complete(self) -> bool:
@@ -133,7 +134,8 @@ class SourceTable:
             columns["time"] = self._time
 
         def field_text(field: str) -> str:
-            return part.text(field_paths(field))
+            changed = ChangedField.of(profile, field_paths(field))
+            return changed.text(part) if changed else part.text(field_paths(field))
 
         if profile.reading.former:
             columns["severity"] = severity_sql(profile.reading, self.fields, field_text, "severity")

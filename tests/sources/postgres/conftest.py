@@ -89,9 +89,9 @@ async def source(agent, app, reader_url, monkeypatch):
     follower = Follower(agent, reader_url)
     rest = Feed.rest
 
-    async def counted_rest(feed, **detail):
+    async def counted_rest(feed, error=None, **detail):
         follower.looks += bool(detail)  # A poll that was skipped has nothing to report.
-        await rest(feed, **detail)
+        await rest(feed, error, **detail)
 
     monkeypatch.setattr(Feed, "rest", counted_rest)
     monkeypatch.setattr("spikeline.sources.postgres.idle_backoff.MAX_SKIP_SECONDS", 0.08)

@@ -105,3 +105,55 @@ async def test_a_restore_of_an_older_version_is_news(source, app):
     await eventually(lambda: source.position(), lambda position: position["forgotten_up_to"])
     await write(app, "DELETE FROM orders; INSERT INTO orders TABLE saved")
     await source.expect(12)
+
+
+KEYLESS_CHANGES = [
+    "UPDATE plain SET doc = '{\"n\": 1.50}' WHERE n = 1; DELETE FROM plain WHERE n = 2",
+    "DELETE FROM plain WHERE ctid = (SELECT min(ctid) FROM plain WHERE n = 3)",
+    "ALTER TABLE plain ADD plan text DEFAULT 'free'; INSERT INTO plain (n) VALUES (2), (3), (99)",
+    "ALTER TABLE plain RENAME doc TO body; UPDATE plain SET body = '{}' WHERE n IN (1, 4); "
+    "DELETE FROM plain WHERE n = 5",
+    "ALTER TABLE plain ALTER n TYPE numeric(9, 2); UPDATE plain SET plan = 'pro' WHERE n = 6",
+    "ALTER TABLE plain ADD id serial PRIMARY KEY",
+    "ALTER TABLE plain RENAME id TO number; DELETE FROM plain WHERE n = 7",
+]
+
+
+async def until_current_equals(source, app, sql):
+    expected = [list(row) for row in await app.fetch(sql)]
+    await eventually(lambda: source.agent.query_sql(sql=sql), lambda reply: reply["rows"] == expected)
+
+
+@pytest.mark.parametrize("time", ["", ", updated_at timestamptz DEFAULT now()"], ids=["no cursor", "cursor"])
+async def test_current_rows_of_a_table_with_no_key_follow_it_through_migrations(
+    source, app, monkeypatch, time
+):
+    monkeypatch.setattr(deletes, "EMPTIED_WAIT_SECONDS", 0)
+    await app.execute(f"CREATE TABLE plain (n int, doc jsonb {time})")
+    for start in (1, 31):
+        await write(
+            app, f"INSERT INTO plain SELECT n / 2, '[]' FROM generate_series({start}, {start + 29}) AS n"
+        )
+    await source.start("plain", name="plain")
+    await source.expect(60, "plain")
+    for change, events in zip(KEYLESS_CHANGES, [66, 67, 70, 80, 84, 143, 145], strict=True):
+        await write(app, change)
+        await source.expect(events, "plain")
+        columns = "n::int, plan" if events >= 70 else "n::int"
+        await until_current_equals(source, app, f"SELECT {columns} FROM plain ORDER BY {columns}")
+
+
+async def test_a_view_with_a_clock_column_has_its_backdated_changed_and_deleted_rows(source, app):
+    await app.execute(
+        f"{many(ROWS, SPREAD)}; "
+        "CREATE VIEW aged AS SELECT id, status, updated_at, now() - updated_at AS age FROM orders"
+    )
+    await source.start("aged", name="aged")
+    await source.expect(ROWS, "aged")
+    await write(
+        app,
+        f"""{many(2, "now() - interval '30 days'")}; UPDATE orders SET status = 'failed' WHERE id = 1;
+        DELETE FROM orders WHERE id = 2""",
+    )
+    await source.expect(ROWS + 5, "aged")
+    await until_current_equals(source, app, "SELECT id, status FROM aged ORDER BY id")

@@ -332,7 +332,13 @@ async def test_a_slow_view_holds_up_no_other_table(source, app):
     await source.expect(2)
 
 
-async def test_a_reader_gives_any_select_list_as_text_with_no_store(source, app):
+async def test_a_reader_gives_any_select_list_as_text_with_no_store(source, app, monkeypatch):
+    """Its role cannot see xmin, so an old row's update is found only by its fingerprint."""
+    monkeypatch.setattr(reader, "RECENT_ROWS", 1)
+    monkeypatch.setattr(reader.Reader, "_rest_from_reconciling", lambda self, _: None)
+    await app.execute(
+        f"REVOKE ALL ON orders FROM {source.role}; GRANT SELECT (id, status) ON orders TO public"
+    )
     await app.execute(many(5, SPREAD))
     config = PostgresConfig(dsn=source.dsn, table="orders", cursor_column="id", limit=2)
     database = Database(source.agent.engine.sources.databases, config)
@@ -344,8 +350,8 @@ async def test_a_reader_gives_any_select_list_as_text_with_no_store(source, app)
         async for chunk in table.chunks(projection):
             position, data = chunk.position, data + chunk.rows.data
             state_blobs = {name: blob for name, blob in (state_blobs | chunk.state_blobs).items() if blob}
-        await app.execute(ONE)
-    assert data.decode() == "".join(f"{id}\tpaid\n" for id in range(1, 7))
+        await app.execute(f"{ONE}; UPDATE orders SET status = 'failed' WHERE id = 1")
+    assert data.decode() == "".join(f"{id}\tpaid\n" for id in range(1, 6)) + "1\tfailed\n6\tpaid\n"
 
 
 async def test_a_read_that_runs_out_of_time_carries_on_in_the_bulk_lane(source, app, monkeypatch):

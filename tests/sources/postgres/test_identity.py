@@ -138,6 +138,16 @@ async def test_an_update_that_only_fills_an_added_column(source, app, setup):
     await app.execute("VACUUM FULL orders")
     await write(app, "ALTER TABLE orders RENAME status TO state; UPDATE orders SET id = id")
     await source.expect(ROWS + 3)
+    await write(app, "UPDATE orders SET state = 'failed' WHERE id = 3")
+    await source.expect(ROWS + 4)
+    reply = await source.agent.query_sql(
+        sql="SELECT count(plan) = count(*), count(state) = count(*) FROM orders"
+    )
+    assert reply["rows"] == [[True, True]]
+    reply = await source.agent.query_timeline(
+        since="3000d", where={"plan": "free", "state": "paid"}, group_by=["source"]
+    )
+    assert reply["groups"][0]["count"] == ROWS + 2
 
 
 @pytest.mark.parametrize("setup", ["", KEYLESS], ids=["keyed", "keyless"])

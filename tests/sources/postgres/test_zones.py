@@ -63,3 +63,17 @@ async def test_the_option_overrides_what_the_rows_suggest(zone, source, app):
     await source.expect(1)
     assert (await source.agent.all_events())[0]["time"].startswith("2024-07-01T10:00")
     assert (await source.agent.source("orders"))["timezone"] == "Europe/Berlin"
+
+
+@pytest.mark.parametrize("writer", ["Etc/GMT+8", "Asia/Kolkata"])
+async def test_an_application_in_another_zone_than_the_server(source, app, monkeypatch, writer):
+    monkeypatch.setattr("spikeline.sources.postgres.writer_zone.MIN_SECONDS", 0)
+    await app.execute("CREATE TABLE logs (id serial PRIMARY KEY, updated_at timestamp)")
+    await source.start("logs")
+    for stored in range(1, 6):
+        await app.execute(f"{rows(f'(now() AT TIME ZONE {writer!r})')}; SELECT pg_stat_force_next_flush()")
+        await source.agent.until_events("orders", stored)
+    times = [
+        datetime.fromisoformat(each["time"]) for each in await source.agent.all_events(until="9999-01-01")
+    ]
+    assert sum(abs(time - now()) < timedelta(minutes=5) for time in times) == 2

@@ -50,6 +50,10 @@ _FOREIGN_KEYS = """
     ))
 """
 
+_COLUMNS_VERSION = (
+    "SELECT sum(xmin::text::bigint)::bigint FROM pg_attribute WHERE attrelid = {oid} AND attnum > 0"
+)
+
 # An index does not cover the tables that inherit. The replica identity is first, so that both modes agree on a key.
 _UNIQUE_KEYS = """
     SELECT coalesce(jsonb_agg(names ORDER BY NOT indisreplident, indexrelid), '[]') FROM pg_index, LATERAL (
@@ -86,7 +90,7 @@ _COLUMNS = """
         CASE WHEN attidentity <> '' THEN 'nextval(identity)'
              ELSE coalesce(pg_get_expr(adbin, adrelid), '') END AS default,
         a.attnum AS number, atttypid::bigint AS type_oid,
-        (to_json(attmissingval) -> 0)::text AS missing_value
+        (to_json(attmissingval) -> 0)::text AS missing_value, array_to_string(attmissingval, '') AS missing_text
     FROM unwrapped JOIN pg_attribute a ON attrelid = {oid} AND a.attnum = unwrapped.attnum
     JOIN pg_type t ON t.oid = type LEFT JOIN pg_attrdef ON adrelid = {oid} AND adnum = a.attnum
     ORDER BY a.attnum, depth DESC
@@ -136,6 +140,7 @@ class TableColumn:
     type_oid: int = 0
     missing_value: str | None = None
     """As JSON, the default that it was added with. Postgres keeps that until the table is rewritten."""
+    missing_text: str | None = None
 
     @property
     def sql(self) -> str:
@@ -200,10 +205,17 @@ class Table:
     """Whether the role may ask for the server's identifier."""
     unique_keys: Sequence[Sequence[str]] = ()
     """The columns of each unique index that could stand in for a primary key."""
+    columns_version: int = 0
 
     @property
     def sql(self) -> str:
         return identifier(self.schema, self.name)
+
+    @property
+    def unaltered_sql(self) -> str:
+        """A query that gives a row if the columns are still as described. They then stay so until the commit."""
+        version = _COLUMNS_VERSION.format(oid=self.oid)
+        return f"SELECT WHERE ({version}) = {self.columns_version} AND NOT EXISTS (SELECT FROM {self.sql} LIMIT 0)"
 
     @property
     def is_stored(self) -> bool:
@@ -269,7 +281,7 @@ async def describe(connection: Connection, name: str) -> Table:
                ({_FOREIGN_KEYS}) AS foreign_keys, {_SHOWS_WRITERS} AS shows_writers, pg_postmaster_start_time(),
                coalesce(nullif(current_setting('spikeline.usual_zone', true), ''), 'UTC') AS server_zone,
                has_function_privilege('pg_control_system()', 'EXECUTE') AS shows_cluster,
-               ({_UNIQUE_KEYS}) AS unique_keys,
+               ({_UNIQUE_KEYS}) AS unique_keys, ({_COLUMNS_VERSION.format(oid="c.oid")}) AS columns_version,
                CASE WHEN {is_likely} THEN ({columns}) END AS columns
         FROM {_RELATIONS} AND relname = ANY({text_array(relation for _, relation in readings)}::name[])
         """,
@@ -308,6 +320,7 @@ async def _with_columns(connection: Connection, name: str, row: dict[str, Any]) 
         server_start=row["pg_postmaster_start_time"],
         shows_cluster=row["shows_cluster"],
         unique_keys=row["unique_keys"],
+        columns_version=row["columns_version"] or 0,
     )
 
 

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from spikeline.postgres.sql import identifier
-from spikeline.sources.postgres import sweep
 from spikeline.sources.postgres.catalog import Table, TableColumn
 from spikeline.sources.postgres.config import PostgresConfig
 from spikeline.sources.postgres.discovery import is_named_like_update
@@ -37,10 +36,13 @@ class Caveat(NamedTuple):
 def caveats_of(config: PostgresConfig, plan: Plan, writers: CursorWriters) -> list[Caveat]:
     if config.mode == "replication":
         return _of_table(plan)
-    no_key = "There is no primary key, so deletes are not seen, and a row that changes counts as one more."
+    no_key = (
+        "No primary key or unique NOT NULL index can be read, so a row that changes is stored as a new row, and its "
+        "old version as a delete. Finding those takes a scan of the table."
+    )
     of_table = [*[Caveat.general(no_key)] * (not plan.keys), *_of_table(plan)]
     if plan.cursor:
-        return [*_of_cursor(plan, plan.cursor, writers, config.timeline), *of_table]
+        return [*_of_cursor(plan, plan.cursor, writers), *of_table]
     no_cursor = (
         "No column suits as a cursor, so the whole table is compared with its last reading after each write. "
         "For a large table, add an indexed updated_at, or use mode: replication."
@@ -98,7 +100,7 @@ def _of_table(plan: Plan) -> list[Caveat]:
     return caveats
 
 
-def _of_cursor(plan: Plan, cursor: TableColumn, writers: CursorWriters, has_timeline: bool) -> list[Caveat]:
+def _of_cursor(plan: Plan, cursor: TableColumn, writers: CursorWriters) -> list[Caveat]:
     table, name, caveats = plan.table, cursor.name, []
     if table.is_stored and not cursor.indexed:
         caveats.append(_no_index(table, name))
@@ -110,9 +112,6 @@ def _of_cursor(plan: Plan, cursor: TableColumn, writers: CursorWriters, has_time
             )
         )
     late = "Those are found by reading rows again, which can take minutes."
-    late = (
-        late if sweep.is_possible(table, can_compare=has_timeline) else "Those are found only in recent rows."
-    )
     summary = f"The cursor misses updates that do not set it. {late}"
     if not (writers.has_update_trigger or is_named_like_update(name)):
         caveats.append(Caveat(f"The cursor '{name}' misses updates. {late}", summary))
@@ -125,7 +124,7 @@ def _of_cursor(plan: Plan, cursor: TableColumn, writers: CursorWriters, has_time
                 f"The cursor '{name}' is {cursor.type}. New rows come at once only if they sort after old ones."
             )
         )
-    if not (guarantee := writers.guarantee(plan, can_compare=has_timeline)).startswith("exact"):
+    if not (guarantee := writers.guarantee(plan)).startswith("exact"):
         text = f"The guarantee is {guarantee}"
         caveats.append(Caveat(text, None if table.shows_writers else text))
     return caveats

@@ -14,6 +14,7 @@ from spikeline.sources.group_connector import GroupConnector, Members
 from spikeline.sources.postgres import table_identity
 from spikeline.sources.postgres.catalog import catalog_version, describe
 from spikeline.sources.postgres.checking import check_table, require_no_mixing, with_caveats
+from spikeline.sources.postgres.column_changes import ColumnChanges
 from spikeline.sources.postgres.completion import complete
 from spikeline.sources.postgres.config import PostgresConfig
 from spikeline.sources.postgres.cursor import Cursor
@@ -144,12 +145,16 @@ class PostgresConnector(GroupConnector[PostgresConfig]):
         return await lifecycle.retained_wal(await self._slot(source))
 
     async def run(self, feed: Feed) -> None:
-        table, _ = await table_identity.record_table(self.database, feed)
+        table, identity = await table_identity.record_table(self.database, feed)
+        columns = ColumnChanges(feed, identity)
         if self.config.mode == "replication":
-            await Follower(self.database, feed, table).run()
+            await Follower(self.database, feed, table, columns).run()
             return
         await lifecycle.clear_up(self.database, feed)
-        await (follow if self.config.timeline else watch)(self.database, feed, table)
+        if self.config.timeline:
+            await follow(self.database, feed, table, columns)
+        else:
+            await watch(self.database, feed, table)
 
     async def _slot(self, source: Job) -> Slot:
         position = None

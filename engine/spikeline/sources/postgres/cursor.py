@@ -1,6 +1,7 @@
 """Queries along the cursor column. Values travel as text, and are compared in the column's own type."""
 
 import re
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,7 @@ COUNTED_ROWS = 20_000
 SAMPLED_ROWS = 1_000
 """A count from so many is within a tenth of the truth."""
 MAX_SAMPLED_SHARE = 0.02
+UNCOUNTED_SECONDS = 60
 
 # A column with no zone may hold UTC or the server's local time, so only what is past in both is past.
 _WALL_CLOCK = "least(localtimestamp, now() AT TIME ZONE current_setting('spikeline.usual_zone'))"
@@ -37,6 +39,7 @@ _WRITES = "pg_stat_get_tuples_inserted(oid) + pg_stat_get_tuples_updated(oid)"
 _REMOVALS = (
     "pg_stat_get_tuples_deleted(oid) + pg_stat_get_tuples_updated(oid) - pg_stat_get_tuples_hot_updated(oid)"
 )
+_KEYLESS_REMOVALS = "pg_stat_get_tuples_deleted(oid) + pg_stat_get_tuples_updated(oid)"
 
 
 class _NoColumn(TableColumn):
@@ -73,8 +76,8 @@ class Probe:
     """Likewise after a delete, and after an update that may have changed a key."""
     tables: list[int]
     """The table and its partitions."""
-    last_column: int
-    """The highest number among the table's columns."""
+    is_altered: bool
+    """Whether the columns have changed since the table was described."""
     oldest_xid: int
     next_xid: int
     """The oldest transaction that was still running on the server, and the first that had not begun."""
@@ -125,9 +128,18 @@ class Cursor:
             return "false"
         position = msgspec.convert(saved_position, Position)
         reached = (position.pending or position.high_watermark).value
-        if reached is None or position.is_rereading or position.cursor_type != self.type:
+        if (
+            reached is None
+            or position.is_rereading
+            or position.has_unordered
+            or position.cursor_type != self.type
+        ):
             return "false"
         return f"{self.compare('>', reached)} AND {self._present}"
+
+    def reached(self, top: Watermark) -> str:
+        """A condition for all rows but those that lie ahead."""
+        return f"({self.compare('>', top.value)} AND {self._present}) IS NOT TRUE"
 
     def unordered(self, top: Watermark) -> str:
         above = self.compare(">", top.value)
@@ -226,6 +238,7 @@ class Cursor:
             highest = f"SELECT {greatest} {self._where(present)} HAVING count(*) > 0"
         whole_row = f"ROW({', '.join(column.sql for column in self.plan.columns)})::text"
         row_hash = f"hashtextextended({whole_row}, 0)::text" if counts_rows else "NULL"
+        removals = _REMOVALS if self.plan.keys else _KEYLESS_REMOVALS
         former_last = f"{counts_rows} AND {self.compare('=', before.highest)}"
         row = await connection.fetchrow(
             f"""
@@ -238,12 +251,12 @@ class Cursor:
                 is_finalized IS TRUE AS ends_among_finalized,
                 has_reached IS TRUE AS has_reached_former_end,
                 ARRAY(SELECT oid FROM family ORDER BY 1) AS tables,  -- For bigint[], asyncpg would ask the catalog.
-                (SELECT max(attnum) FROM pg_attribute WHERE attrelid = {table.oid} AND NOT attisdropped) AS last_column,
+                NOT EXISTS ({table.unaltered_sql}) AS is_altered,
                 txid_snapshot_xmin(txid_current_snapshot()) AS oldest_xid,
                 txid_snapshot_xmax(txid_current_snapshot()) AS next_xid,
                 starts_no_later IS TRUE AS starts_no_later,
                 (SELECT {row_hash} {self._where(former_last)} LIMIT 1) AS former_last_row,
-                {self._counter(_WRITES)} AS writes, {self._counter(_REMOVALS)} AS removals
+                {self._counter(_WRITES)} AS writes, {self._counter(removals)} AS removals
             FROM (SELECT) AS always
             LEFT JOIN (
                 SELECT {value}::text AS value, {row_hash} AS hash,
@@ -267,6 +280,8 @@ class Cursor:
         found["writes"] += f" {ends.storage} {table.hides_rows}"
         # A crash resets the counters.
         found["removals"] += f" {ends.storage} {table.server_start}"
+        if not table.is_stored:  # Rows can leave a view as time passes, and a foreign table unseen.
+            found["removals"] += f" {time.time() // UNCOUNTED_SECONDS}"
         return Probe(ends, **found)
 
     def _counter(self, of_table: str) -> str:

@@ -5,14 +5,18 @@ from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 
+from spikeline.core.severity import Severity
+from spikeline.core.times import now
 from spikeline.sources.feed import Feed
-from spikeline.sources.postgres.added_columns import AddedColumns
 from spikeline.sources.postgres.catalog import Table
+from spikeline.sources.postgres.column_changes import ColumnChanges
 from spikeline.sources.postgres.comparison import RowComparison
 from spikeline.sources.postgres.config import PostgresConfig
 from spikeline.sources.postgres.database import Database
 from spikeline.sources.postgres.events import EventSql
 from spikeline.sources.postgres.idle_backoff import IdleBackoff
+from spikeline.sources.postgres.keyless_differences import KeylessDifferences
+from spikeline.sources.postgres.payload import REPLACED
 from spikeline.sources.postgres.plain_events import PlainEvents, is_plain
 from spikeline.sources.postgres.plan import Plan
 from spikeline.sources.postgres.position import START
@@ -31,15 +35,11 @@ from spikeline.writer.pipeline import pipe
 SPARE_CHUNKS = 1
 
 
-async def follow(database: Database, feed: Feed, table: Table) -> None:
+async def follow(database: Database, feed: Feed, table: Table, columns: ColumnChanges) -> None:
     """Returns if the name comes to mean another table or server, for a new run to check that."""
-    stored, columns = StoredRows(feed.store, feed.source), AddedColumns(feed)
-    reader = Reader(
-        database,
-        feed.position,
-        feed.state_blobs,
-        lambda plan: RowComparison(stored, plan, columns.initial_values),
-    )
+    stored = StoredRows(feed.store, feed.source)
+    reader = Reader(database, feed.position, feed.state_blobs, partial(RowComparison, stored))
+    keys = (feed.position or {}).get("keys")
     feed.state_blobs.clear()  # They can be large, and the reader has its own copy.
     backoff = IdleBackoff(database, feed.poll_seconds)
     is_first = True
@@ -47,26 +47,40 @@ async def follow(database: Database, feed: Feed, table: Table) -> None:
         while (plan := await reader.look()).table.is_at_place_of(table):
             await feed.reshape(plan.shape)
             await columns.note(plan)
+            if keys is not None and keys != reader.position.keys:
+                await _discard_rows_without_key(feed, stored, plan)
+            keys = reader.position.keys
             poll = _Poll(feed, reader, database.config, plan, is_first)
             async with AsyncExitStack() as turn:
                 if is_first and await reader.waiting() > FEW_ROWS:
                     poll.report(0)
                     await turn.enter_async_context(backoff.activity.loads)
                 await pipe(poll.chunks(), poll.store, spare=SPARE_CHUNKS)
-            async for chunk, keys in reader.deleted(partial(possibly_deleted, stored, database, plan)):
-                await poll.store_deletes(chunk, delete_events(plan, keys, MISSING_MARK))
+            await poll.follow_deletes(database, stored)
             if poll.has_news:
                 backoff.note_news()
             is_first = False
             await feed.rest(
+                reader.search_failure,
                 guarantee=reader.guarantee,
                 warning=reader.warning,
                 timezone=plan.zone if plan.lacks_zone else None,
+                partial_columns=columns.history.partial or None,
                 progress=None,
             )
             # A view or a foreign table can change with no transaction at all.
             while table.is_stored and await backoff.excuses_poll(reader.due_at):
-                await feed.rest()
+                await feed.rest(reader.search_failure)
+
+
+async def _discard_rows_without_key(feed: Feed, stored: StoredRows, plan: Plan) -> None:
+    """No later version or delete could be matched with them. The reader is about to read the whole table again."""
+    if plan.keys and await stored.lack_key([key.name for key in plan.keys]):
+        notice = NewEvent(
+            now(), Severity.WARNING, feed.source.name, plan.table.name, REPLACED, "{}", "truncate"
+        )
+        async with feed.appending() as append:
+            await append.write([notice])
 
 
 class _Poll:
@@ -132,9 +146,20 @@ class _Poll:
         async with block.drafting(query) as draft, block.appending(draft) as append:
             yield append
 
-    async def store_deletes(self, chunk: Chunk, deletes: list[NewEvent]) -> None:
+    async def follow_deletes(self, database: Database, stored: StoredRows) -> None:
+        plan, reader = self._plan, self._reader
+        if plan.keys:
+            async for chunk, page in reader.deleted(partial(possibly_deleted, stored, database, plan)):
+                await self._store_found(chunk, delete_events(plan, page, MISSING_MARK), chunk.rows)
+            return
+        differences = KeylessDifferences(database, stored, plan, reader.position, self._events)
+        async for chunk, page in reader.confirmed(differences.search):
+            await self._store_found(chunk, *await differences.changes(page))
+
+    async def _store_found(self, chunk: Chunk, deletes: list[NewEvent], rows: Rows) -> None:
         async with self._feed.appending() as append:
             await append.write(deletes)
+            await append.copy(list(self._events.fields), rows)
             await _save_state(append, chunk)
 
     def report(self, rows: int) -> None:

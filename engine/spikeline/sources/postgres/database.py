@@ -9,10 +9,11 @@ import anyio
 import asyncpg
 
 from spikeline.core.errors import InvalidInput, Unavailable
-from spikeline.postgres import Connection
+from spikeline.postgres import Connection, finds_rows
 from spikeline.postgres.databases import Databases
 from spikeline.postgres.watchdog import SILENCE_SECONDS, Watchdog
 from spikeline.secrets import explain
+from spikeline.sources.postgres.catalog import Table
 from spikeline.sources.postgres.config import PostgresConfig
 from spikeline.sources.postgres.framing import Framing
 from spikeline.writer.copy import CopyFormat, Rows, TooLarge, copy_out, stream_out
@@ -28,6 +29,10 @@ class TooSlow(Unavailable):
 
 class Stalled(TooSlow):
     """A read was given up because nothing was taking its rows."""
+
+
+class Altered(Unavailable):
+    """The table's columns changed after it was described."""
 
 
 @dataclass(frozen=True)
@@ -139,9 +144,13 @@ class Database:
         return None
 
     async def rows(
-        self, query: str, lane: Lane, framing: Framing, *, after: str = ""
+        self, query: str, lane: Lane, framing: Framing, *, after: str = "", unaltered: Table | None = None
     ) -> AsyncGenerator[list[bytes], None]:
-        """The query's rows as COPY bytes, in lists that are bounded in rows and in bytes. `after` runs first."""
+        """The query's rows as COPY bytes, in lists that are bounded in rows and in bytes. `after` runs first.
+
+        With `unaltered`, that table is locked first, and must have the columns that were described. A COPY that
+        waited for a rewrite would see the table empty.
+        """
         send, receive = anyio.create_memory_object_stream[list[bytes]]()
         pieces: list[bytes] = []
         size, watchdog = 0, Watchdog()
@@ -167,6 +176,8 @@ class Database:
                 async with self.reading(lane, watchdog) as connection:
                     if after:
                         await connection.execute(after)
+                    if unaltered and not await finds_rows(connection, unaltered.unaltered_sql):
+                        raise Altered(f"The columns of {self._subject} changed while it was being read.")
                     await stream_out(connection, query, framing.format, collect)
                 await send.send(framing.split(b"".join(pieces), is_last=True))
 

@@ -172,6 +172,10 @@ class DuplicateFilter:
         return is_new, is_rehashed
 
     @property
+    def has_rows(self) -> bool:
+        return bool(self._unmatched)
+
+    @property
     def added_rows(self) -> int:
         return sum(map(len, self._added))
 

@@ -1,14 +1,15 @@
-"""Finds the rows that were deleted from a keyed table, which no cursor shows.
+"""Finds the rows that were deleted from a table, which no cursor shows.
 
-When the table's counters say that a key may have gone, the keys that were delivered are looked up in it. Those that
-are missing count as deleted only if they are still missing after a wait. The wait starts again while they are coming
-back, and is long if the table was emptied. So a reload or a restore deletes nothing.
+When the table's counters say that a row may have gone, the rows that were delivered are looked for in it: by
+`key_lookup`, or with no key by `keyless_differences`. Those that are missing count as deleted only if they are still
+missing after a wait. The wait starts again while they are coming back, and is long if the table was emptied. So a
+reload or a restore deletes nothing.
 """
 
 import math
 import tempfile
 import weakref
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator
 from contextlib import aclosing
 
 import anyio
@@ -17,8 +18,8 @@ import msgspec
 from spikeline.core.errors import InvalidInput
 from spikeline.secrets import explain
 from spikeline.sources.postgres import sweep
-from spikeline.sources.postgres.database import Database, TooSlow
-from spikeline.sources.postgres.key_lookup import Page, absent
+from spikeline.sources.postgres.database import Altered, TooSlow
+from spikeline.sources.postgres.key_lookup import Page
 from spikeline.sources.postgres.table_probe import TableProbe
 from spikeline.sources.postgres.throttle import Throttle
 
@@ -29,11 +30,11 @@ STILL_EMPTY_WAIT_SECONDS = 3600
 REFILLING_SHARE = 0.01
 """The table is being refilled if at least this share of the missing rows has come back."""
 
-KnownKeys = Callable[[], AsyncGenerator[Page, None]]
-"""Gives the keys that were delivered and not deleted. It may leave out those that it knows the table to have."""
+Search = Callable[[Iterable[Page] | None], AsyncGenerator[Page, None]]
+"""Gives the rows that are missing: all of them, or those of an earlier search that still are."""
 
 
-class _Suspects:
+class Suspects:
     """Missing rows, in a temporary file, since a whole table may be missing."""
 
     def __init__(self) -> None:
@@ -54,17 +55,18 @@ class _Suspects:
 class DeleteFinder:
     """Each poll calls `begin_poll` after its look, and `deleted` once its rows are committed."""
 
-    def __init__(self, database: Database, table: TableProbe) -> None:
-        self._database = database
+    def __init__(self, table: TableProbe) -> None:
+        self._keys: list[str] = []
+        """By which the suspects are known."""
         self._table = table
         self._throttle = Throttle(not_before=anyio.current_time() + sweep.MIN_REST_SECONDS)
-        self._suspects: _Suspects | None = None
+        self._suspects: Suspects | None = None
         self._waiting_since = 0.0
         self._waiting_rows = 0
         """How many were missing when the wait began."""
         self._searched: tuple[str | None, str | None] = None, None
         """The table's removals and storage at the search that found the suspects."""
-        self._failure: str | None = None
+        self.failure: str | None = None
         self._is_used = False
         self.is_confirming = False
         """Whether this poll may end with deletes. The reader must then forget the rows that it no longer finds."""
@@ -86,7 +88,7 @@ class DeleteFinder:
     def warning(self) -> str | None:
         """Why rows that are gone are not yet taken for deleted, unless that is only the usual short wait."""
         if not (self._suspects and self._is_possible and self._was_emptied):
-            return self._failure
+            return self.failure
         return (
             f"{self._suspects.count:,} rows are missing since the table was emptied or rewritten. In case it is being "
             f"reloaded, they count as deleted only after {self._wait_seconds // 60:g} minutes in which under "
@@ -95,21 +97,23 @@ class DeleteFinder:
 
     def begin_poll(self) -> None:
         probe, position = self._table.probe, self._table.position
-        if not self._is_possible:
-            self._suspects = None
+        if not self._is_possible or position.keys != self._keys:
+            self._suspects, self.failure, self._keys = None, None, position.keys
         position.was_seen_empty |= probe.is_empty and self._may_lack_rows
         self.is_confirming = bool(self._suspects) and anyio.current_time() >= self._wait_ends_at
 
-    async def deleted(self, known: KnownKeys) -> AsyncIterator[Page]:
+    async def deleted(self, search: Search) -> AsyncIterator[Page]:
         """The rows that are gone for good. The position changes only after the last page."""
         self._is_used, started = True, anyio.current_time()
         if started < self.due_at or (self._suspects and not (self.is_confirming or self._throttle.is_rested)):
             return
         try:
-            await (self._look_again(self._suspects) if self._suspects else self._search(known))
-            self._failure = None
+            await self._search(search)
+            self.failure = None
+        except Altered:
+            return
         except (InvalidInput, TooSlow) as error:  # New rows can still be read.
-            self._suspects, self._failure = None, f"Deleted rows cannot be looked for. {explain(error)}"
+            self._suspects, self.failure = None, f"Deleted rows cannot be looked for. {explain(error)}"
         rest = (anyio.current_time() - started) * sweep.REST_PER_SECOND_SCANNED
         self._throttle.rest(max(sweep.MIN_REST_SECONDS, rest), self._table.probe.writes)
         if self._suspects is None or (self._suspects.count and not self.is_confirming):
@@ -120,19 +124,15 @@ class DeleteFinder:
         position.searched_removals, position.searched_storage = self._searched
         self._suspects, position.was_seen_empty = None, False
 
-    async def _search(self, known: KnownKeys) -> None:
-        suspects, probe = _Suspects(), self._table.probe
-        async with aclosing(known()) as pages:
+    async def _search(self, search: Search) -> None:
+        earlier, suspects, probe = self._suspects, Suspects(), self._table.probe
+        async with aclosing(search(earlier)) as pages:
             async for page in pages:
-                suspects.add(await absent(self._database, self._table.cursor.plan, page))
-        self._suspects, self._searched = suspects, (probe.removals, probe.ends.storage)
-        self._start_waiting(suspects.count)
-
-    async def _look_again(self, earlier: _Suspects) -> None:
-        self._suspects = suspects = _Suspects()
-        for page in earlier:
-            suspects.add(await absent(self._database, self._table.cursor.plan, page))
-        if suspects.count <= self._waiting_rows * (1 - REFILLING_SHARE):
+                suspects.add(page)
+        self._suspects = suspects
+        if earlier is None:
+            self._searched = probe.removals, probe.ends.storage
+        if earlier is None or suspects.count <= self._waiting_rows * (1 - REFILLING_SHARE):
             self._start_waiting(suspects.count)
 
     def _start_waiting(self, rows: int) -> None:
@@ -140,7 +140,7 @@ class DeleteFinder:
 
     @property
     def _is_possible(self) -> bool:
-        return self._table.cursor.plan.can_look_up_keys
+        return not self._table.cursor.plan.table.hides_rows
 
     @property
     def _may_lack_rows(self) -> bool:

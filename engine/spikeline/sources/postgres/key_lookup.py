@@ -1,13 +1,31 @@
 """Asks a table which of some keys it no longer has."""
 
+from collections.abc import AsyncGenerator, Callable, Iterable
+from contextlib import aclosing
+
 from spikeline.core.errors import InvalidInput
-from spikeline.postgres import finds_rows
+from spikeline.postgres import Connection, finds_rows
 from spikeline.sources.postgres.catalog import TableColumn
 from spikeline.sources.postgres.database import BULK, Database
 from spikeline.sources.postgres.plan import Plan
 
 Page = list[tuple[str, ...]]
 """Rows that begin with the text of each key column. Whatever follows is passed along."""
+KnownKeys = Callable[[], AsyncGenerator[Page, None]]
+"""Gives the keys that were delivered and not deleted. It may leave out those that it knows the table to have."""
+
+
+async def missing_keys(
+    database: Database, plan: Plan, known: KnownKeys, earlier: Iterable[Page] | None
+) -> AsyncGenerator[Page, None]:
+    """Those of the known keys that the table lacks, or only those among an earlier search's."""
+    if earlier is not None:
+        for page in earlier:
+            yield await absent(database, plan, page)
+        return
+    async with aclosing(known()) as pages:
+        async for page in pages:
+            yield await absent(database, plan, page)
 
 
 async def absent(database: Database, plan: Plan, page: Page) -> Page:
@@ -28,11 +46,14 @@ async def absent(database: Database, plan: Plan, page: Page) -> Page:
             """,
             *([row[place] for row in page] for place in places),
         )
-        if numbers and await finds_rows(
-            connection, f"SELECT WHERE row_security_active({plan.table.oid}::oid)"
-        ):
-            raise InvalidInput("Row-level security has begun to apply to the role.")
+        if numbers:
+            await require_all_rows_visible(connection, plan)
     return [page[number - 1] for number in numbers or ()]
+
+
+async def require_all_rows_visible(connection: Connection, plan: Plan) -> None:
+    if await finds_rows(connection, f"SELECT WHERE row_security_active({plan.table.oid}::oid)"):
+        raise InvalidInput("Row-level security has begun to apply to the role.")
 
 
 def _value(key: TableColumn, text: str) -> str:

@@ -30,6 +30,12 @@ class Plan:
     """Where only the rows can tell which it is, UTC and one other. `zones.with_zone` asks them."""
     other_zone: str | None = None
     """For a time that is the present in this zone."""
+    clock_columns: frozenset[str] = frozenset()
+    """A view's columns that differ at each reading, such as `now() - created_at`. They do not make a row new."""
+
+    @property
+    def compared_columns(self) -> list[TableColumn]:
+        return [column for column in self.columns if column.name not in self.clock_columns]
 
     @property
     def is_quick_to_search(self) -> bool:

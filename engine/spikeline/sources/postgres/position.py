@@ -5,6 +5,7 @@ Along the cursor:  finalized_up_to <= low watermark <= high_watermark <= pending
 Rows above `finalized_up_to` have fingerprints, and are read again cheaply. Those below it are found only by a sweep.
 """
 
+import time
 from typing import NamedTuple
 
 from msgspec import Struct, field
@@ -13,6 +14,7 @@ from spikeline.sources.postgres.zones import ZoneEvidence
 
 PREPARED = "prepared "
 MAX_HORIZONS = 32
+WARNING_SECONDS = 86_400
 
 
 class Watermark(NamedTuple):
@@ -63,14 +65,21 @@ class Position(Struct):
     """The table and its partitions, as the last sweep found them."""
     hid_rows: bool = False
     """Whether row-level security applied at the last poll."""
+    described: tuple[str, str | None] | None = None
+    """The layout of the columns and the table's storage, at the last poll."""
+    has_unordered: bool = False
+    """Whether some delivered rows may lie above the high watermark, as their cursor was NULL or in the future."""
     is_rereading: bool = False
     """Whether rows ahead may have been delivered before, by an earlier way of reading or an earlier filling."""
     rereading_up_to: str | None = None
     """The highest value that was delivered before, if that was by the same cursor."""
     zone: ZoneEvidence | None = None
+    writer_zone: str | None = None
+    """A zone other than the server's, in which new rows were found to be written."""
     ends: Ends = Ends()
     """As the last poll found them."""
     warning: str | None = None
+    warned_at: float = 0
     forgotten_up_to: Watermark | None = None
     """A row up to here, or an unordered one, may have lost its fingerprint while it was missing from the table."""
     searched_removals: str | None = None
@@ -82,6 +91,10 @@ class Position(Struct):
     @property
     def was_emptied(self) -> bool:
         return self.warning is not None
+
+    @property
+    def recent_warning(self) -> str | None:
+        return self.warning if time.time() - self.warned_at < WARNING_SECONDS else None
 
     def require_rescan(self, mark: Watermark) -> None:
         self.rescan_from = min(self.rescan_from or mark, mark)
@@ -135,4 +148,4 @@ class Position(Struct):
         self.high_watermark = self.finalized_up_to = START
         self.pending = self.rescan_from = None
         self.floors, self.horizons = {}, []
-        self.warning = warning
+        self.warning, self.warned_at = warning, time.time()

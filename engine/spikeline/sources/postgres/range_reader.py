@@ -75,10 +75,17 @@ class RangeReader:
         query = self.projection.over(cursor.rows(condition), framing.first_field(self._fingerprint()))
         may_be_stored |= position.is_rereading
         comparison = self.compare(cursor.plan) if self.compare else None
+        # With no key, a fingerprint from before a change of columns is of the cursor alone, and tells nothing.
+        is_recounting = not position.keys and any(
+            run.layout != self.recent.layout for run in self.recent.runs
+        )
+        # Under a new type, rows that were delivered before would not be recognised.
+        unaltered = cursor.plan.table if may_be_stored or duplicates.has_rows else None
         held: list[bytes] = []
+        unshown: list[bytes] | None = None
         self.first_rows_at = math.inf
         try:
-            async with aclosing(self.database.rows(query, lane, framing)) as batches:
+            async with aclosing(self.database.rows(query, lane, framing, unaltered=unaltered)) as batches:
                 async for rows in batches:
                     self.first_rows_at = min(self.first_rows_at, anyio.current_time())
                     if held:
@@ -86,10 +93,17 @@ class RangeReader:
                     are_new, are_rehashed = duplicates.new_rows(framing.fingerprints(rows))
                     if comparison is None:
                         are_new |= are_rehashed
-                    elif are_rehashed.any() or (may_be_stored and are_new.any()):
-                        payloads = framing.first_values(rows)
-                        verdicts = np.array(await comparison.verdicts(payloads))
-                        are_new &= (verdicts != Verdict.STORED) | (not may_be_stored)
+                    elif not (are_new | are_rehashed).any() and (position.keys or unshown is None):
+                        unshown = rows
+                    elif may_be_stored or is_recounting or are_rehashed.any():
+                        if unshown and not position.keys:  # Equal rows are counted, so those before matter.
+                            await comparison.verdicts(framing.first_values(unshown))
+                        payloads, unshown = framing.first_values(rows), []
+                        verdicts = np.array(await comparison.verdicts(payloads, are_rewritten=are_rewritten))
+                        if is_recounting:
+                            are_new |= are_rehashed
+                        if is_recounting or may_be_stored:
+                            are_new &= verdicts != Verdict.STORED
                         are_new |= are_rehashed & (verdicts == Verdict.CHANGED)
                         if are_rewritten and not position.keys and not are_new.all():
                             are_new |= await comparison.changed_back(payloads)
@@ -136,6 +150,7 @@ class RangeReader:
         return self.chunk_of(self._framing.join(new_rows))
 
     def chunk_of(self, rows: Rows) -> Chunk:
+        self.table.position.has_unordered = any(run.mark is None for run in self.recent.runs)
         position = msgspec.json.decode(
             msgspec.json.encode(self.table.position)
         )  # As the store will give it back.
@@ -143,7 +158,10 @@ class RangeReader:
 
     def _fingerprint(self) -> str:
         """An expression for a row's fingerprint, as a bigint."""
-        content = f'hashtextextended({CONTENT} COLLATE "C", 0)'
+        plan, values = self.table.cursor.plan, CONTENT
+        if plan.clock_columns:
+            values = f"ROW({', '.join(column.sql for column in plan.compared_columns)})::text"
+        content = f'hashtextextended({values} COLLATE "C", 0)'
         mask = 2**self.recent.content_bits - 1
         return f"({self._identity()} & ({~mask})::bigint) | ({content} & {mask})"
 

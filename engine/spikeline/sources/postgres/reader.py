@@ -7,26 +7,34 @@ Now and then it also sweeps the older rows, and looks for deleted ones.
 
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
 import anyio
 
 from spikeline.sources.postgres import sweep
 from spikeline.sources.postgres.cursor import Cursor, Probe
-from spikeline.sources.postgres.database import ATTENDED, BULK, QUICK, Database, Stalled, TooSlow
+from spikeline.sources.postgres.database import ATTENDED, BULK, QUICK, Altered, Database, Stalled, TooSlow
 from spikeline.sources.postgres.dedup import DuplicateFilter, FingerprintRun, RecentRows
-from spikeline.sources.postgres.deletes import DeleteFinder, KnownKeys
-from spikeline.sources.postgres.key_lookup import Page
+from spikeline.sources.postgres.deletes import DeleteFinder, Search
+from spikeline.sources.postgres.key_lookup import KnownKeys, Page, missing_keys
 from spikeline.sources.postgres.plan import Plan
 from spikeline.sources.postgres.position import START, Position
 from spikeline.sources.postgres.projection import Projection
 from spikeline.sources.postgres.range_reader import Chunk, Chunks, Compare, RangeReader
 from spikeline.sources.postgres.rows_ahead import RowsAhead
 from spikeline.sources.postgres.table_probe import TableProbe
-from spikeline.sources.postgres.throttle import FEW_ROWS, RECONCILED_ROWS_PER_SECOND, VERY_FEW_ROWS, Throttle
+from spikeline.sources.postgres.throttle import (
+    FEW_ROWS,
+    RECONCILED_ROWS_PER_SECOND,
+    SCANNED_ROWS_PER_SECOND,
+    VERY_FEW_ROWS,
+    Throttle,
+)
 
 RECENT_ROWS = 50_000
 """So many of the newest rows stay remembered, to be reconciled."""
+ALL_ROWS = 10**12
 
 __all__ = ["Chunk", "Reader"]
 
@@ -50,7 +58,7 @@ class Reader:
         self._recent = RecentRows(state_blobs)
         self._table = TableProbe(database, position or {}, self._recent)
         self._ahead = RowsAhead(database, self._table, self._recent, RECENT_ROWS)
-        self._deletes = DeleteFinder(database, self._table)
+        self._deletes = DeleteFinder(self._table)
         self._behind, self._unordered, self._reconciling = Throttle(), Throttle(), Throttle()
         self._sweeping = Throttle()
         self._put_off: set[Throttle] = set()
@@ -68,7 +76,8 @@ class Reader:
 
     @property
     def guarantee(self) -> str:
-        return self._table.writers.guarantee(self._cursor.plan, can_compare=bool(self._compare))
+        misses_old_rows = not self._can_find_old_rows and self.position.finalized_up_to != START
+        return self._table.writers.guarantee(self._cursor.plan, misses_old_rows=misses_old_rows)
 
     @property
     def has_rows(self) -> bool:
@@ -89,6 +98,10 @@ class Reader:
         return self._deletes.warning
 
     @property
+    def search_failure(self) -> str | None:
+        return self._deletes.failure
+
+    @property
     def warning(self) -> str | None:
         if self.held_deletes:
             return self.held_deletes
@@ -97,12 +110,13 @@ class Reader:
                 f"The highest '{self._cursor.column.name}' is below what has been read: rows were deleted, or its "
                 "sequence was restarted. New rows below it can come minutes late."
             )
-        return self.position.warning
+        return self.position.recent_warning
 
     async def look(self) -> Plan:
         """Sees how the table and the transactions around it stand."""
         is_first = not self._table.has_probed
         await self._table.look()
+        self._ahead.recent_rows = RECENT_ROWS if self._can_find_old_rows else ALL_ROWS
         if is_first:
             self._rest_from_reconciling(self._probe.writes if self.position.high_watermark == START else None)
             self._sweeping.rest(sweep.MIN_REST_SECONDS, self._reconciling.writes)
@@ -136,7 +150,7 @@ class Reader:
     async def chunks(self, projection: Projection) -> Chunks:
         """What is new, as COPY bytes of the projection's fields."""
         self._ranges = RangeReader(
-            self._database, self._table, self._recent, RECENT_ROWS, projection, self._compare
+            self._database, self._table, self._recent, self._ahead.recent_rows, projection, self._compare
         )
         self._put_off.clear()
         # The sweep is first, since it compares rows with stored events, and those of this poll may not be in yet.
@@ -154,6 +168,10 @@ class Reader:
                             self._committed = chunk.position
                             yield chunk
                     break
+                except Altered:
+                    self._deletes.is_confirming = False
+                    self._put_off.add(Throttle())  # The next poll is due at once.
+                    return
                 except Stalled:
                     continue  # Its rows are being taken again, and those given so far are remembered.
                 except TooSlow as error:
@@ -166,9 +184,13 @@ class Reader:
         if chunk_of_state := self._uncommitted():
             yield chunk_of_state
 
-    async def deleted(self, known: KnownKeys) -> AsyncGenerator[tuple[Chunk, Page], None]:
-        """Those of the known keys whose rows are gone for good. Commit each page with its chunk, which has no rows."""
-        async for page in self._deletes.deleted(known):
+    def deleted(self, known: KnownKeys) -> AsyncGenerator[tuple[Chunk, Page], None]:
+        """Those of the known keys whose rows are gone for good."""
+        return self.confirmed(partial(missing_keys, self._database, self._cursor.plan, known))
+
+    async def confirmed(self, search: Search) -> AsyncGenerator[tuple[Chunk, Page], None]:
+        """What the search still finds after a wait. Commit each page with its chunk, which has no rows."""
+        async for page in self._deletes.deleted(search):
             yield self._ranges.chunk([]), page
         if chunk := self._uncommitted():
             yield chunk, []
@@ -179,6 +201,11 @@ class Reader:
             return None
         self._committed = chunk.position
         return chunk
+
+    @property
+    def _can_find_old_rows(self) -> bool:
+        """Without their fingerprints: by the transactions that wrote them, or by comparing with what is stored."""
+        return self._cursor.plan.table.shows_writers or bool(self._compare)
 
     @property
     def _cursor(self) -> Cursor:
@@ -301,13 +328,15 @@ class Reader:
         return is_wanted and throttle.is_rested
 
     def _forget_missing(self, duplicates: DuplicateFilter, runs: list[FingerprintRun]) -> None:
-        """A keyed row that comes back is then compared with what is stored: maybe a delete, or a later version."""
-        may_forget = self.position.keys and (self._deletes.is_confirming or not self._probe.is_empty)
+        """A row that comes back is then compared with what is stored: maybe a delete, or a later version."""
+        may_forget = self._deletes.is_confirming or (self.position.keys and not self._probe.is_empty)
         if may_forget and duplicates.forget_unmet(runs):
             self.position.forgotten_up_to = self.position.high_watermark
 
     def _rest_from_reconciling(self, writes: str | None) -> None:
-        self._reconciling.rest(1 + len(self._recent) / RECONCILED_ROWS_PER_SECOND, writes)
+        rows = len(self._recent)
+        seconds = min(rows, RECENT_ROWS) / RECONCILED_ROWS_PER_SECOND
+        self._reconciling.rest(1 + max(seconds, rows / SCANNED_ROWS_PER_SECOND), writes)
 
 
 def _lasting(position: dict[str, Any]) -> dict[str, Any]:

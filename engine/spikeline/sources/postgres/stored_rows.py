@@ -4,7 +4,8 @@ A reader remembers only its newest rows. When older ones are read again, as afte
 the table, the events themselves are the record of what was stored. So this needs no state, and survives any crash.
 """
 
-from collections import Counter, defaultdict
+import re
+from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -12,13 +13,14 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from spikeline.sources.postgres.payload import JSON_NULLS_FIELD
 from spikeline.store.columnar.sql import quote
 from spikeline.store.database import Store
 from spikeline.store.jobs import Job
 from spikeline.timeline import row_digests
-from spikeline.timeline.profile import load_streams
+from spikeline.timeline.profile import ColumnHistory, EarlierValue, load_streams
 from spikeline.timeline.relation import Relation, Snapshot, snapshot
-from spikeline.timeline.row_digests import COLUMNS, DIGEST_TYPE
+from spikeline.timeline.row_digests import COLUMNS, DIGEST_TYPE, digest_of
 
 Row = dict[str, msgspec.Raw]
 
@@ -26,7 +28,7 @@ SEPARATOR, NULL = "\x01", "\x02"
 """A row's identity is the texts of its identifying columns, joined."""
 IS_DIGEST = f"type = {quote(DIGEST_TYPE)}"
 
-_NET_COUNT = "sum(CASE op WHEN 'delete' THEN -1 ELSE 1 END)"
+_FRACTION = re.compile(r"-?\d+\.\d+")
 
 decode_row = msgspec.json.Decoder(Row).decode
 
@@ -35,8 +37,14 @@ class Expired(NamedTuple):
     """What is left of a version whose event has expired."""
 
     columns: list[str]
+    """As they were named then."""
     digest: int
     key: Row
+    earlier: Mapping[str, EarlierValue]
+
+    @property
+    def present_names(self) -> set[str]:
+        return set(in_present_columns(dict.fromkeys(self.columns, msgspec.Raw()), self.earlier))
 
 
 Version = Row | Expired
@@ -53,10 +61,15 @@ class StoredEvents(NamedTuple):
         return await self.snapshot.fetch(sql, [msgspec.json.encode(values).decode() for values in lists])
 
     async def versions_at(self, seqs: Sequence[int]) -> dict[int, Version]:
+        """Under the table's present columns."""
         if not seqs:
             return {}
         found = await self.fetch(f"SELECT seq, {self.relation.payload}, {IS_DIGEST} {self.among(seqs)}", seqs)
-        return {seq: _version(payload, is_digest) for seq, payload, is_digest in found}
+        return {seq: _version(payload, is_digest, self.history.at(seq)) for seq, payload, is_digest in found}
+
+    @property
+    def history(self) -> ColumnHistory:
+        return self.relation.stream.profile.history
 
     def among(self, seqs: Sequence[int]) -> str:
         """Like `rows`, for the events with these numbers, which must also be the parameter $1."""
@@ -78,6 +91,8 @@ class StoredColumns(NamedTuple):
     common: set[str]
     """Those that the last one has too."""
     events: int
+    expired_key: set[str] | None
+    """The fields of the first row's digest, if it has expired."""
 
 
 @dataclass(frozen=True)
@@ -111,10 +126,13 @@ class StoredRows:
                 return None
             versions = await events.versions_at(ends)
         first, last = (
-            set(version.columns if isinstance(version, Expired) else version)
+            (version.present_names if isinstance(version, Expired) else set(version)) - {JSON_NULLS_FIELD}
             for version in map(versions.__getitem__, ends)
         )
-        return StoredColumns(first, first & last, count)
+        oldest = versions[ends[0]]
+        return StoredColumns(
+            first, first & last, count, set(oldest.key) if isinstance(oldest, Expired) else None
+        )
 
     async def versions(
         self, keys: list[str], wanted: list[str], *, newest_only: bool
@@ -139,45 +157,21 @@ class StoredRows:
         async with self.events() as events:
             found = events.with_identity([events.relation.text(cursor)])
             places = await events.fetch(
-                f"SELECT identity, max(seq) FROM ({found}) GROUP BY 1 HAVING max(seq) - min(seq) >= count(*)",
+                f"SELECT identity, max(seq) FROM ({found}) WHERE op <> 'delete' "
+                "GROUP BY 1 HAVING max(seq) - min(seq) >= count(*)",
                 values,
             )
             rows = await events.versions_at([seq for _, seq in places])
         return {value: rows[seq] for value, seq in places}
 
-    async def copies(self, columns: list[str], initial: Mapping[str, str], wanted: list[str]) -> Counter[str]:
-        """For a table with no key: how many rows with these values are stored and have not expired.
-
-        `initial` has the text that stands in for a column in the rows that were stored before it was added.
-        """
+    async def lack_key(self, keys: list[str]) -> bool:
+        """Whether some rows were stored without these columns."""
         async with self.events() as events:
-            relation = events.relation
-            texts = [
-                f"CASE WHEN {relation.json(name)} IS NULL THEN {quote(initial[name])} ELSE {relation.text(name)} END"
-                if initial.get(name, NULL) != NULL
-                else relation.text(name)
-                for name in columns
-            ]
-            counts = await events.fetch(
-                f"SELECT identity, {_NET_COUNT} FROM ({events.with_identity(texts)}) WHERE NOT {IS_DIGEST} GROUP BY 1",
-                wanted,
-            )
-        return Counter(dict(counts))
-
-    async def expired_columns(self) -> list[list[str]]:
-        """Each list of columns that some expired row had."""
-        async with self.events() as events:
-            columns = events.relation.text(COLUMNS)
-            found = await events.fetch(f"SELECT DISTINCT {columns} {events.rows} AND {IS_DIGEST}")
-        return [msgspec.json.decode(listed) for (listed,) in found]
-
-    async def expired_copies(self, digests: list[int]) -> Counter[int]:
-        async with self.events() as events:
-            found = events.with_identity([events.relation.text(DIGEST_TYPE)])
-            counts = await events.fetch(
-                f"SELECT identity::BIGINT, {_NET_COUNT} FROM ({found}) GROUP BY 1", list(map(str, digests))
-            )
-        return Counter(dict(counts))
+            is_null = " OR ".join(f"{events.relation.text(name)} IS NULL" for name in keys)
+            # A digest from before they became the key lacks them too, though its row had them.
+            is_added = any(name in events.history.partial or name in events.history.earlier for name in keys)
+            rows = f"{events.rows} AND op <> 'delete' AND ({is_added} OR NOT {IS_DIGEST})"
+            return bool(await events.fetch(f"SELECT 1 {rows} AND ({is_null}) LIMIT 1"))
 
     async def has_expired(self) -> bool:
         """Whether it has had events, given that it has none now."""
@@ -195,8 +189,53 @@ def text_of(value: msgspec.Raw) -> str:
     return NULL if data == b"null" else data.decode()
 
 
-def _version(payload: str, is_digest: bool) -> Version:
+def canonical(value: msgspec.Raw) -> str:
+    """The same for the spellings that a column's new type may give: 1.5, 1.50 and "1.5", or a time with its zone."""
+    text = text_of(value).removesuffix("+00:00")
+    return text.rstrip("0").removesuffix(".") if _FRACTION.fullmatch(text) else text
+
+
+def is_same(value: msgspec.Raw, stored: msgspec.Raw) -> bool:
+    if value == stored:
+        return True
+    if all(bytes(each).startswith(b'"') for each in (value, stored)):  # The texts "1.0" and "1" differ.
+        return text_of(value).removesuffix("+00:00") == text_of(stored).removesuffix("+00:00")
+    return canonical(value) == canonical(stored)
+
+
+def in_present_columns(row: Row, earlier: Mapping[str, EarlierValue]) -> Row:
+    """A stored row, with its renamed columns under their present names, and those added since."""
+    if not earlier:
+        return row
+    former = {each.field for each in earlier.values()}
+    present = {name: value for name, value in row.items() if name not in former}
+    for name, each in earlier.items():
+        if each.field is None:
+            present[name] = msgspec.Raw(each.json_value.encode())
+        elif each.field in row:
+            present[name] = row[each.field]
+    return present
+
+
+def digest_with(row: Row, columns: Sequence[str]) -> int:
+    """The digest of the payload that the row would have with only these columns."""
+    return digest_of(msgspec.json.encode({name: row[name] for name in columns if name in row}))
+
+
+def digest_as_stored(row: Row, columns: Sequence[str], earlier: Mapping[str, EarlierValue]) -> int | None:
+    """The row's digest if it had been stored when the table had these columns. None if an added one has changed."""
+    then = {name: value for name, value in row.items() if name not in earlier}
+    for name in earlier.keys() & row.keys():
+        if field := earlier[name].field:
+            then[field] = row[name]
+        elif not is_same(row[name], msgspec.Raw(earlier[name].json_value.encode())):
+            return None
+    return digest_with(then, columns)
+
+
+def _version(payload: str, is_digest: bool, earlier: Mapping[str, EarlierValue]) -> Version:
     row = decode_row(payload)
     if not is_digest:
-        return row
-    return Expired(msgspec.json.decode(row[COLUMNS]), int(bytes(row[DIGEST_TYPE])), row)
+        return in_present_columns(row, earlier)
+    columns, digest = msgspec.json.decode(row[COLUMNS]), int(bytes(row[DIGEST_TYPE]))
+    return Expired(columns, digest, in_present_columns(row, earlier), earlier)

@@ -15,11 +15,11 @@ from spikeline.postgres import Connection, catalog_rows, finds_rows
 from spikeline.postgres.sql import identifier, literal
 from spikeline.sources.feed import Feed
 from spikeline.sources.postgres.catalog import Table, describe
-from spikeline.sources.postgres.comparison import RowComparison, digest_with
+from spikeline.sources.postgres.comparison import RowComparison
 from spikeline.sources.postgres.database import Database
 from spikeline.sources.postgres.payload import payloads_of
 from spikeline.sources.postgres.plan import Plan, plan_for
-from spikeline.sources.postgres.stored_rows import StoredRows, decode_row
+from spikeline.sources.postgres.stored_rows import StoredRows, decode_row, digest_with
 from spikeline.store.database import Store
 from spikeline.store.jobs import Job, is_mirrored
 from spikeline.store.log import read_position
@@ -163,7 +163,7 @@ async def _is_same(
         if 4 * len(columns.common & plan.table.columns.keys()) < 3 * len(columns.common):
             return False
         payloads = set(await payloads_of(connection, plan.columns, _both_ends(plan)))
-    overlap = await RowComparison(stored, plan, {}).overlap([payload.encode() for payload in payloads])
+    overlap = await RowComparison(stored, plan).overlap([payload.encode() for payload in payloads])
     fair_share = MIN_SHARED * min(len(payloads), columns.events)
     return overlap is not None and overlap.equal >= max(1, overlap.known / 2, fair_share)
 

@@ -1,6 +1,7 @@
 """The start of a poll: how a table, its two ends and the transactions around it stand."""
 
 from dataclasses import replace
+from operator import ne
 from typing import Any
 
 import anyio
@@ -10,14 +11,16 @@ from xxhash import xxh3_64_hexdigest
 from spikeline.core.times import format_instant, now
 from spikeline.postgres import Connection
 from spikeline.sources.postgres.catalog import INTEGER_TYPES, describe
+from spikeline.sources.postgres.clock_columns import clock_columns
 from spikeline.sources.postgres.cursor import Cursor, Probe
 from spikeline.sources.postgres.database import BULK, QUICK, Database, TooSlow
 from spikeline.sources.postgres.dedup import KEYED_CONTENT_BITS, KEYLESS_CONTENT_BITS, RecentRows
-from spikeline.sources.postgres.plan import plan_for
+from spikeline.sources.postgres.plan import UTC, Plan, plan_for
 from spikeline.sources.postgres.position import PREPARED, START, Position
 from spikeline.sources.postgres.table_identity import cluster_of
 from spikeline.sources.postgres.throttle import Throttle
 from spikeline.sources.postgres.transactions import CursorWriters, writers_of
+from spikeline.sources.postgres.writer_zone import WriterZone
 from spikeline.sources.postgres.zones import with_zone
 
 FIRST_WAIT_SECONDS = 1
@@ -38,6 +41,7 @@ class TableProbe:
         self._saved = saved_position
         self._recent = recent
         self._throttle = Throttle()
+        self._writer_zone = WriterZone()
         self.has_probed = False
         self.lane = QUICK
         """Where this table's short queries go."""
@@ -50,10 +54,8 @@ class TableProbe:
             except TooSlow as error:
                 self.move_to_bulk_lane(error)
                 continue
-            # Otherwise the probe waited for a migration, whose updates would be read without its new columns.
-            if self.probe.last_column == max(
-                column.number for column in self.cursor.plan.table.columns.values()
-            ):
+            # A probe often waits for a migration, whose updates must not be read without its new columns.
+            if not self.probe.is_altered:
                 return
 
     def move_to_bulk_lane(self, error: TooSlow) -> None:
@@ -66,6 +68,8 @@ class TableProbe:
         async with self._database.reading(self.lane) as connection:
             started = anyio.current_time()
             plan = plan_for(config, await describe(connection, config.table or ""))
+            if plan.table.kind == "view":
+                plan = await self._with_clock_columns(connection, plan)
             cursor = Cursor(plan)
             if not self.has_probed or cursor.column != self.cursor.column:
                 self.writers = await writers_of(connection, plan.table, cursor.column)
@@ -74,6 +78,8 @@ class TableProbe:
                 await self._resume(connection)
             self._check_columns()
             self.probe = await self.cursor.probe(connection, self.position)
+            if self.probe.is_altered:
+                return
             if self._notice_restart():
                 self.probe = await self.cursor.probe(connection, self.position)
             open_now = await self.writers.open_transactions(connection, self.position.floors)
@@ -91,11 +97,26 @@ class TableProbe:
         self._keep_sweep_state()
         self.has_probed = True
 
+    async def _with_clock_columns(self, connection: Connection, plan: Plan) -> Plan:
+        is_known = self.has_probed and plan.columns == self.cursor.plan.columns
+        moving = self.cursor.plan.clock_columns if is_known else await clock_columns(connection, plan)
+        cursor = None if plan.cursor and plan.cursor.name in moving else plan.cursor
+        return replace(plan, clock_columns=moving, cursor=cursor)
+
     async def _choose_zone(self, connection: Connection) -> None:
         plan, position = self.cursor.plan, self.position
+        if self._database.config.timezone or not (plan.time and plan.time.is_one_of("timestamp")):
+            return
+        has_news = self.probe.is_ahead or self.probe.has_unordered
+        if has_news and plan.is_quick_to_search:
+            usual = replace(plan, zone=position.zone.zone) if position.zone else plan
+            if zone := await self._writer_zone.observe(connection, usual):
+                position.writer_zone, position.zone = zone, None
+        if position.writer_zone:
+            plan = replace(plan, possible_zones=(UTC, position.writer_zone))
         if not plan.possible_zones:
             return
-        if position.zone and not (self.probe.is_ahead or self.probe.has_unordered):
+        if position.zone and not has_news:
             self.cursor = Cursor(replace(plan, zone=position.zone.zone))
             return
         unread = self.cursor.compare(">", position.high_watermark.value) if plan.cursor else None
@@ -113,6 +134,11 @@ class TableProbe:
         elif position.hid_rows and not hides_rows:
             position.swept_tables = []
         position.hid_rows = hides_rows
+        # VACUUM FULL erases the default that a column was added with, and leaves the rows' xmin alone.
+        described = self._recent.layout, self.probe.ends.storage
+        if position.described and all(map(ne, position.described, described)):
+            position.swept_tables = []
+        position.described = described
 
     async def _resume(self, connection: Connection) -> None:
         """Goes on from the saved position if that is about this cursor of this very table. Else reads it again."""
@@ -152,7 +178,9 @@ class TableProbe:
             )
             self._recent.forget_all()
         self._recent.content_bits = KEYED_CONTENT_BITS if self.position.keys else KEYLESS_CONTENT_BITS
-        types = [(c.name, "integer" if c.is_one_of(*INTEGER_TYPES) else c.type) for c in plan.columns]
+        types = [
+            (c.name, "integer" if c.is_one_of(*INTEGER_TYPES) else c.type) for c in plan.compared_columns
+        ]
         self._recent.layout = xxh3_64_hexdigest(repr(types).encode())
 
     def _notice_restart(self) -> bool:

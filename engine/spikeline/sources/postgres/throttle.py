@@ -10,6 +10,8 @@ VERY_FEW_ROWS = 500
 """Likewise for rows that lie apart from the newest, and seldom change."""
 REST_PER_SECOND_READ = 5
 RECONCILED_ROWS_PER_SECOND = 500
+SCANNED_ROWS_PER_SECOND = 5_000
+"""Where a whole table is read again, this keeps that to about 2% of the time."""
 
 
 @dataclass(eq=False)

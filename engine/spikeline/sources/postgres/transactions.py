@@ -35,29 +35,29 @@ class CursorWriters:
     disorder_reason: str | None
     """Why a row may commit below the floors, if it may."""
 
-    def guarantee(self, plan: Plan, *, can_compare: bool) -> str:
-        """A mirror cannot compare rows with those that it has delivered."""
+    def guarantee(self, plan: Plan, *, misses_old_rows: bool = False) -> str:
         table = plan.table
         if table.hides_rows:
             return "best effort: row-level security applies to the role, so rows that no policy shows are not read."
         deletes = "Deletes are found within minutes."
-        if not plan.can_look_up_keys:
-            deletes = "With no key, deletes are not seen."
+        if not plan.keys:
+            deletes += " With no key, a changed row is a new row, and its old version is then deleted."
         if plan.cursor is None:
             return (
                 "snapshots: the table has no cursor, so after a write all its rows are compared with those last "
                 f"read. Each new or changed row is stored once. {deletes}"
             )
-        if not table.shows_writers and table.is_stored and can_compare:
+        if misses_old_rows:
             return (
-                "best effort: the role may read only some columns, so a row that is written behind the cursor, such as "
-                f"a backdated one, is found only by comparing the whole table, which can be slow. {deletes}"
+                "best effort: the role may read only some columns, and the oldest rows were copied without "
+                "fingerprints, so a change among them that leaves the cursor alone is missed. Grant SELECT on the "
+                "table."
             )
         if not table.shows_writers:
             cause = "the role may read only some columns" if table.is_stored else f"this is a {table.kind}"
             return (
-                f"best effort: {self.disorder_reason or cause}. Only recent rows are read again, so a row that is "
-                "written far behind the cursor, such as a backdated one, is missed."
+                f"best effort: {cause}, so a row that is written far behind the cursor, such as a backdated one, is "
+                f"found only by comparing all rows, which can be slow. {deletes}"
             )
         if self.disorder_reason:
             return (

@@ -29,18 +29,13 @@ async def with_zone(
     if not (plan.time and plan.possible_zones):
         return plan, None
     value, table, zones = plan.time.sql, f"{plan.table.sql} AS t", plan.possible_zones
-    newest_first = f"ORDER BY {plan.cursor.sql} DESC LIMIT {NEWEST_ROWS}" if plan.cursor else ""
-    times = (
-        f"SELECT {value} FROM {table} WHERE {value} BETWEEN '1970-01-01' AND localtimestamp + interval '15 h'"
-    )
     ahead = ", ".join(
         f"extract(epoch FROM newest AT TIME ZONE {literal(zone)} - now())::float" for zone in zones
     )
     is_live = " OR ".join(is_present_sql(value, zone) for zone in zones)
     all_live = f"NOT EXISTS (SELECT FROM {table} WHERE ({unread}) AND NOT ({is_live}))" if unread else "false"
     row = await connection.fetchrow(
-        f"SELECT newest::text, {all_live}, {ahead} FROM (SELECT max({value}) FROM ({times} {newest_first}) AS t) "
-        "AS found(newest)"
+        f"SELECT newest::text, {all_live}, {ahead} FROM ({newest_time_sql(plan)}) AS found(newest)"
     )
     assert row is not None
     newest, is_all_live, *seconds = row
@@ -50,6 +45,16 @@ async def with_zone(
     # Writers that differ can share a table. Among rows that were all just written, each shows its own zone.
     other = next(each for each in zones if each != zone) if is_all_live else None
     return replace(plan, zone=zone, other_zone=other), ZoneEvidence(zone, newest)
+
+
+def newest_time_sql(plan: Plan) -> str:
+    """A query for the latest time among the newest rows that could be the present in some zone."""
+    assert plan.time is not None
+    value = plan.time.sql
+    newest_first = f"ORDER BY {plan.cursor.sql} DESC LIMIT {NEWEST_ROWS}" if plan.cursor else ""
+    is_possible = f"{value} BETWEEN '1970-01-01' AND localtimestamp + interval '15 h'"
+    times = f"SELECT {value} FROM {plan.table.sql} AS t WHERE {is_possible} {newest_first}"
+    return f"SELECT max({value}) FROM ({times}) AS t"
 
 
 def _likeliest(usual: str, seconds_ahead: dict[str, float]) -> str:

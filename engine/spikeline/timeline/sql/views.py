@@ -170,8 +170,8 @@ class SourceView:
 
     def _number_type(self, name: str) -> str:
         field = self._relation.fields.get(name)
-        if field and field.scale is not None:
-            return f"DECIMAL(38,{field.scale})" if field.scale else "BIGINT"
+        if field and (scale := self._relation.scale(name)) is not None:
+            return f"DECIMAL(38,{scale})" if scale else "BIGINT"
         are_long = field and field.examples and all(map(_LONG_INTEGER.fullmatch, field.examples))
         return "DECIMAL(38,0)" if are_long else "DOUBLE"
 

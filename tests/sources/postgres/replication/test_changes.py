@@ -134,15 +134,56 @@ async def test_an_out_of_line_value_survives_in_the_sink(replica, app, warehouse
     assert [row["size"] for row in await replica.events("payload") if row["id"] == 1] == [16000, 16000]
 
 
-async def test_only_the_newest_of_quick_updates_gets_its_large_value_back(replica, app):
+async def test_each_of_quick_updates_gets_the_large_value_that_it_left_alone(replica, app):
     await app.execute(
         f"CREATE TABLE orders (id int PRIMARY KEY, n int, body text); INSERT INTO orders VALUES (1, 0, {LARGE})"
     )
     await replica.start()
     await replica.pause()
-    await app.execute("UPDATE orders SET n = 1; UPDATE orders SET n = 2")
+    await app.execute(
+        "UPDATE orders SET n = 1; UPDATE orders SET n = 2; UPDATE orders SET body = body || 'x'"
+    )
+    await app.execute("UPDATE orders SET id = 2")
     await replica.manage("resume")
-    assert [len(row.get("body", "")) for row in await replica.events("payload")] == [16000, 0, 16000]
+    assert [len(row.get("body", "")) for row in await replica.events("payload")] == [
+        *[16000] * 3,
+        16001,
+        0,
+        16001,
+    ]
+
+
+@pytest.mark.parametrize(
+    "key", ["", "ALTER TABLE orders DROP CONSTRAINT orders_pkey, REPLICA IDENTITY FULL;"]
+)
+async def test_current_rows_follow_a_migration(replica, app, agent, key):
+    async def until_current():
+        await replica.catch_up()
+        reply = await agent.query_sql(sql="SELECT id, state, plan, cents FROM orders ORDER BY id")
+        assert reply["rows"] == [
+            list(row) for row in await app.fetch("SELECT id, state, plan, cents FROM orders ORDER BY id")
+        ]
+
+    await app.execute(
+        f"{ORDERS} {key} ALTER TABLE orders ADD cents int DEFAULT 0; INSERT INTO orders VALUES (1), (2), (3)"
+    )
+    await replica.start()
+    await replica.pause()
+    await app.execute("UPDATE orders SET cents = 500 WHERE id = 1")
+    await app.execute(
+        "ALTER TABLE orders RENAME status TO state; ALTER TABLE orders ADD plan text DEFAULT 'free'"
+    )
+    await app.execute("DELETE FROM orders WHERE id = 2")
+    await replica.manage("resume")
+    await until_current()
+    await app.execute("ALTER TABLE orders ALTER cents TYPE int USING cents / 100")
+    await until_current()
+    assert (await replica.events("op"))[3:] == [
+        "update",
+        "delete",
+        *(["gap", "delete", "insert"] if key else ["update"]),
+    ]
+    assert (await agent.source("orders"))["guarantee"].startswith("exact since" if key else "exact:")
 
 
 async def test_truncates_and_changes_of_columns_reach_the_sink(replica, app, warehouse, warehouse_url):

@@ -35,7 +35,7 @@ def layout_of(oid, identity="f"):
     ]
     table = Table(oid, "", "", "", "table", 0, {c.name: c for c in columns}, False, [], True, "UTC", "", True)
     part = LeafTable(oid, "", "", "r", True, identity, [], 1, "", False, False)
-    return TableLayout(Plan(table, columns, columns[:1], None, None), [part], {}, {}, set())
+    return TableLayout(Plan(table, columns, columns[:1], None, None), [part], {}, {}, (0, 0))
 
 
 KEYS_ONLY = layout_of(OIDS[0], "d")

@@ -65,8 +65,6 @@ class Caster:
         changes.read_all()
         if not changes.ops:
             return Lines(["key", "payload"], [])
-        if changes.wanted:
-            await self._look_up(changes)
         forms, form_numbers = self._forms(changes)
         width = len(self._carried)
         given = {column.name: changes.values[place::width] for place, column in enumerate(self._carried)}
@@ -83,18 +81,10 @@ class Caster:
 
     async def present(self, changes: Changes) -> set[int]:
         """The rows whose keys the table has now."""
-        return {row[0] for row in await self._current(changes, range(len(changes.ops)), [])}
+        return {row[0] for row in await self.current(changes, range(len(changes.ops)), [])}
 
-    async def _look_up(self, changes: Changes) -> None:
-        """Takes absent values from the row as it is now. If it has moved on since, later changes tell."""
-        places = sorted({place for wanted in changes.wanted.values() for place in wanted})
-        for row, *texts in await self._current(changes, changes.wanted, places):
-            for place, text in zip(places, texts, strict=True):
-                if place in changes.wanted[row]:
-                    changes.values[row * len(self._carried) + place] = NULL if text is None else text
-
-    async def _current(self, changes: Changes, rows: Collection[int], places: list[int]) -> list[Record]:
-        """For each of these rows that the table has: its number, and the text of these columns."""
+    async def current(self, changes: Changes, rows: Collection[int], places: list[int]) -> list[Record]:
+        """For each of these rows that the table has: its number, the id of its writer, and these columns' texts."""
         plan, width = self.layout.plan, len(self._carried)
         given = {
             column.name: [changes.values[row * width + place] for row in rows]
@@ -107,7 +97,8 @@ class Caster:
         async with self.database.reading(CASTING) as connection:
             keys = await _unpacked(connection, given, {key.name: self._type(key) for key in plan.keys})
             return await connection.fetch(
-                f'SELECT given."$row"::int {values} FROM ({keys}) AS given JOIN {plan.table.sql} AS t ON {same}'
+                f'SELECT given."$row"::int, t.xmin::text::bigint {values} '
+                f"FROM ({keys}) AS given JOIN {plan.table.sql} AS t ON {same}"
             )
 
     def _forms(self, changes: Changes) -> tuple[list[_Form], list[bytes]]:

@@ -17,7 +17,9 @@ from spikeline.sources.postgres.replication.change_block import (
     is_backlog,
 )
 from spikeline.sources.postgres.replication.change_writer import ChangeWriter
+from spikeline.sources.postgres.replication.large_values import fill_large_values
 from spikeline.sources.postgres.replication.pgoutput import Changes, Decoder
+from spikeline.sources.postgres.stored_rows import Version
 from spikeline.writer.pipeline import pipe
 
 BATCH_ROWS = 12_000
@@ -47,6 +49,16 @@ class ChangePipeline:
                 await send.send(partial(block.store, self.writer))
             block = None
 
+        async def stored_versions(keys: list[str], identities: list[str]) -> dict[str, list[Version]]:
+            are_all_stored = anyio.Event()
+
+            async def tell() -> None:
+                are_all_stored.set()
+
+            await send.send(tell)
+            await are_all_stored.wait()
+            return await self.writer.stored.versions(keys, identities, newest_only=True)
+
         async def prepare(changes: Changes) -> None:
             nonlocal block
             csv = as_csv(changes, layout) if is_plain else None
@@ -57,6 +69,7 @@ class ChangePipeline:
                     await end_block()
             else:
                 await end_block()
+                await fill_large_values(changes, self.caster, stored_versions)
                 await send.send(partial(self.writer.store_changes, changes, await self.caster.cast(changes)))
 
         async def prepare_all() -> None:

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from spikeline.core.severity import Severity
 from spikeline.core.times import format_instant, now
 from spikeline.sources.feed import Feed
-from spikeline.sources.postgres.added_columns import AddedColumns
 from spikeline.sources.postgres.comparison import RowComparison, Verdict
 from spikeline.sources.postgres.framing import unescaped
 from spikeline.sources.postgres.payload import REPLACED
@@ -29,15 +28,11 @@ _NULL = b"\\N"
 class ChangeWriter:
     """After a failure its position may be ahead of the store's, so the run has to end."""
 
-    def __init__(self, feed: Feed, position: Position, columns: AddedColumns) -> None:
+    def __init__(self, feed: Feed, position: Position) -> None:
         self.position = position
         self.key_index = KeyIndex(feed)
         self.stored = StoredRows(feed.store, feed.source)
         self._feed = feed
-        self._columns = columns
-
-    def comparison(self, plan: Plan) -> RowComparison:
-        return RowComparison(self.stored, plan, self._columns.initial_values)
 
     async def save(self) -> None:
         """Also proves that this run is still the source's own."""
@@ -74,6 +69,7 @@ class ChangeWriter:
                 ranges=[],
                 files=layout.files,
                 links=layout.links,
+                definition=layout.definition,
             )
             append.position = self.position.stored_form()
 
@@ -83,7 +79,7 @@ class ChangeWriter:
         entries: Entries = {identity: key for identity, key, _ in rows} if position.keys else {}
         if position.is_rereading and rows:
             payloads = [unescaped(rest.partition(b"\t")[0]) for _, _, rest in rows]
-            verdicts = await self.comparison(plan).verdicts(payloads)
+            verdicts = await RowComparison(self.stored, plan).verdicts(payloads)
             rows = [row for row, verdict in zip(rows, verdicts, strict=True) if verdict is not Verdict.STORED]
         known = await self.key_index.keys_of(entries) if position.has_rows else {}
         lines = [
@@ -94,6 +90,17 @@ class ChangeWriter:
             position.stage = "sweeping" if position.has_rows or position.follows_cursor else "streaming"
         async with self._feed.appending() as append:
             await self._write(append, ["op", *copied.events.fields], lines, entries)
+
+    async def store_rewritten(self, events: Lines) -> bool:
+        """Stores them as updates. If any has a key that is not known, it stores none and returns False."""
+        rows = [line.split(b"\t", 2) for line in events.lines]
+        entries: Entries = {identity: key for identity, key, _ in rows}
+        if not self.position.keys or len(await self.key_index.keys_of(entries)) < len(entries):
+            return False
+        async with self._feed.appending() as append:
+            lines = [b"\t".join((UPDATE, key, rest)) for _, key, rest in rows]
+            await self._write(append, ["op", *events.fields], lines, entries)
+        return True
 
     async def store_changes(self, changes: Changes, events: Lines) -> None:
         position = self.position

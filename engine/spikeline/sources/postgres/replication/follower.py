@@ -9,9 +9,9 @@ import msgspec
 from spikeline.core.errors import InvalidInput
 from spikeline.core.tasks import background
 from spikeline.sources.feed import Feed
-from spikeline.sources.postgres.added_columns import AddedColumns
 from spikeline.sources.postgres.catalog import Table, describe
-from spikeline.sources.postgres.database import ATTENDED, BULK, Database
+from spikeline.sources.postgres.column_changes import ColumnChanges
+from spikeline.sources.postgres.database import ATTENDED, BULK, Altered, Database
 from spikeline.sources.postgres.plan import plan_for
 from spikeline.sources.postgres.replication import lifecycle, readiness
 from spikeline.sources.postgres.replication.casting import Caster
@@ -23,12 +23,12 @@ from spikeline.sources.postgres.replication.keyless_recopy import KeylessRecopy
 from spikeline.sources.postgres.replication.layout import TableLayout, layout_of
 from spikeline.sources.postgres.replication.position import Position
 from spikeline.sources.postgres.replication.reconcile_deletes import DeleteReconciler
+from spikeline.sources.postgres.replication.rewritten_rows import Moment, store_rewritten_rows
 from spikeline.sources.postgres.replication.slot import SlotState, Subscriber
 from spikeline.sources.postgres.zones import with_zone
 from spikeline.store import jobs
 from spikeline.writer.pipeline import pipe
 
-_WAL_END = "SELECT (pg_current_wal_flush_lsn() - '0/0')::bigint"
 _WAITING = "Postgres makes a slot only once the transactions that were open in it have ended."
 
 
@@ -36,30 +36,32 @@ class Follower:
     _layout: TableLayout
     _writer: ChangeWriter
 
-    def __init__(self, database: Database, feed: Feed, table: Table) -> None:
+    def __init__(self, database: Database, feed: Feed, table: Table, columns: ColumnChanges) -> None:
         self._table = table
         self._database = database
         self._feed = feed
         self._slot = lifecycle.slot_of(database, feed.source, feed.position)
-        self._columns = AddedColumns(feed)
+        self._columns = columns
         self._zone: str = (feed.position or {}).get("zone") or ""
-        self._files: dict[str, int] = {}
-        self._files_seen_at = 0
-        """The end of the WAL when the partitions' files were last found changed."""
+        self._definition: tuple[int, int] | None = None
+        self._altered = Moment("", 0)
+        """When the table's files or columns were last found changed."""
         self._next_peek_at = 0.0
 
     async def run(self) -> None:
-        """Returns if the name comes to mean another table or server, for a new run to check that."""
-        with self._slot.in_use():
+        """Returns if the name comes to mean another table or server, or its columns change during a copy."""
+        with self._slot.in_use(), suppress(Altered):
             await self._look()
-            self._writer = ChangeWriter(self._feed, self._resumed(), self._columns)
+            self._writer = ChangeWriter(self._feed, self._resumed())
             await self._follow()
 
     async def _follow(self) -> None:
         while True:
             position = self._writer.position
             if position.stage == "streaming":
-                subscriber = Subscriber(self._table.oid, position, self._has_lost_files, self._pass_idle)
+                subscriber = Subscriber(
+                    self._table.oid, position, self._has_unpublished_changes, self._pass_idle
+                )
                 await self._slot.next_turn(subscriber, self._next_peek_at)
             state = await self._look()
             if not self._layout.plan.table.is_at_place_of(self._table):
@@ -87,13 +89,15 @@ class Follower:
                 plan = plan_for(config, await describe(connection, config.table or ""))
                 if self._zone in plan.possible_zones:
                     plan = replace(plan, zone=self._zone)
-                self._layout = await layout_of(connection, config, plan)
-                earlier, self._files = self._files, self._layout.files
-                if earlier != self._files:
-                    self._files_seen_at = await connection.fetchval(_WAL_END)
-            if earlier == self._files:
+                self._layout = await layout_of(connection, plan)
+                earlier, self._definition = self._definition, self._layout.definition
+                if earlier != self._definition:
+                    self._altered = await Moment.now(connection)
+            if earlier == self._definition:
                 await self._feed.reshape(self._layout.plan.shape)
                 await self._columns.note(self._layout.plan)
+                names, texts = self._columns.former_names, self._columns.initial_texts
+                self._layout = replace(self._layout, former_names=names, initial_texts=texts)
                 return state
 
     def _resumed(self) -> Position:
@@ -176,9 +180,9 @@ class Follower:
         snapshot = InitialSnapshot(
             self._database, replace(self._layout, plan=plan), self._identity(), self._feed.source.name
         )
-        if self._writer.position.has_rows and not plan.keys:
+        if self._writer.position.is_rereading and not plan.keys:
             self._feed.report("backfilling", guarantee=self._guarantee)
-            await KeylessRecopy(self._writer, snapshot, self._writer.comparison(plan)).run()
+            await KeylessRecopy(self._writer, snapshot).run()
         else:
             await pipe(snapshot.chunks(self._writer.position.ranges), store, spare=1)
 
@@ -194,14 +198,23 @@ class Follower:
     def _has_lost_files(self) -> bool:
         return not self._writer.position.files.items() <= self._layout.files.items()
 
-    async def _follow_partitions(self, end: int) -> None:
-        if self._has_lost_files():
-            if (
-                end < self._files_seen_at
-            ):  # A partition's last changes are still to come, and would undo its deletes.
+    def _has_unpublished_changes(self) -> bool:
+        return self._has_lost_files() or self._writer.position.may_be_rewritten(self._layout)
+
+    async def _follow_unpublished_changes(self, end: int) -> None:
+        """Postgres publishes nothing when a partition is truncated or detached, or the table is rewritten."""
+        writer, layout, position = self._writer, self._layout, self._writer.position
+        if self._has_unpublished_changes() and end < self._altered.lsn:
+            return  # Earlier changes are still to come, and would undo these.
+        if position.may_be_rewritten(layout):
+            self._feed.report("backfilling")
+            if not await store_rewritten_rows(writer, self._caster(), self._altered):
+                position.stage, position.has_rows = "opening", True
+                position.gap = "its rows were rewritten, and no key matches them with their old versions"
                 return
-            await DeleteReconciler(self._writer, self._caster()).by_lookup()
-        self._writer.position.files, self._writer.position.links = self._layout.files, self._layout.links
+        if self._has_lost_files():
+            await DeleteReconciler(writer, self._caster()).by_lookup()
+        position.files, position.links, position.definition = layout.files, layout.links, layout.definition
 
     async def _stream(self, state: SlotState) -> None:
         """Takes one peek, and rests if that reached the end of the WAL."""
@@ -212,7 +225,9 @@ class Follower:
             await ChangePipeline(self._feed, writer, self._caster()).store(self._slot.peek(end))
         has_news = stored != (position.lsn, position.ordinal)
         if end == state.flushed:
-            await self._follow_partitions(end)
+            await self._follow_unpublished_changes(end)
+            if position.stage != "streaming":
+                return
         if end > position.lsn:
             position.lsn, position.ordinal = end, 0
             position.ranges = position.ranges if position.ranges and end < position.ranges[-1].lsn else []

@@ -38,8 +38,6 @@ class InitialSnapshot:
         events = EventSql(self.database.config, self.layout.plan, self.source_name)
         fields = line_fields(events, without={"op"})
         projection = replace(events.projection, fields=[self.identity.sql, *fields.values()])
-        # A snapshot from before a rewrite of the table would see it empty, so the lock comes first.
-        lock = f"{self.layout.plan.rows_sql} LIMIT 0"
         while not ranges or ranges[-1].last is not None:
             # Ranges grow, so that the position stays small. With no key, each would cost a sort of the table.
             limit = self.database.config.limit * (len(ranges) + 1) if self.layout.plan.keys else None
@@ -49,7 +47,9 @@ class InitialSnapshot:
             )
             held: list[bytes] = []
             snapshot, count = None, 0
-            async with aclosing(self.database.rows(query, BULK, TextFraming(), after=lock)) as batches:
+            async with aclosing(
+                self.database.rows(query, BULK, TextFraming(), unaltered=self.layout.plan.table)
+            ) as batches:
                 async for lines in batches:
                     snapshot = snapshot or await self._durable(lines.pop(0))
                     count += len(lines)

@@ -1,13 +1,12 @@
 """What replication has to know of a table, beyond the plan that cursor mode makes."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from spikeline.postgres import Connection, catalog_rows
 from spikeline.postgres.sql import identifier
 from spikeline.sources.postgres.catalog import INTEGER_TYPES, TableColumn
-from spikeline.sources.postgres.config import PostgresConfig
 from spikeline.sources.postgres.plan import Plan
 
 FULL = "f"
@@ -49,7 +48,8 @@ _PARTS = """
     ORDER BY c.oid
 """
 _COLUMNS = """
-    SELECT attname, attgenerated::text, nullif(attcollation, 0)::regcollation::text AS collation
+    SELECT attname, attgenerated::text, nullif(attcollation, 0)::regcollation::text AS collation,
+        xmin::text::bigint AS writer
     FROM pg_attribute WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped
 """
 
@@ -84,8 +84,11 @@ class TableLayout:
     generated: dict[str, str]
     """The kind of each generated column, as pg_attribute spells it."""
     collations: dict[str, str]
-    named: set[str]
-    """The columns that labels, templates and the like are made from."""
+    definition: tuple[int, int]
+    """Stands for the table's files, and for its columns. An ALTER that rewrites the rows changes both."""
+    former_names: dict[str, list[str]] = field(default_factory=dict)
+    initial_texts: dict[int, str | None] = field(default_factory=dict)
+    """These two come from `ColumnChanges`, for the changes that were made before a migration."""
 
     @property
     def has_old_rows(self) -> bool:
@@ -122,6 +125,15 @@ class TableLayout:
         names = {name for column in self.plan.columns for name in self.inputs_of(column.name)}
         return [column for column in self.plan.table.columns.values() if column.name in names]
 
+    def names_among(self, sent: list[str]) -> dict[str, str]:
+        """For each column that a change has, the name that it goes by there."""
+        renamed = {
+            name: former
+            for name, formers in self.former_names.items()
+            if name not in sent and (former := next((each for each in formers if each in sent), None))
+        }
+        return {name: name for name in sent if name not in renamed.values()} | renamed
+
     def inputs_of(self, name: str) -> set[str]:
         """The stored columns that give a column's value. Replication leaves generated columns out."""
         if name not in self.generated:
@@ -134,7 +146,7 @@ class TableLayout:
         }
 
 
-async def layout_of(connection: Connection, config: PostgresConfig, plan: Plan) -> TableLayout:
+async def layout_of(connection: Connection, plan: Plan) -> TableLayout:
     table, oid = plan.table, f"{plan.table.oid}::oid"
     parts = [LeafTable(**row) for row in await catalog_rows(connection, _PARTS.format(oid=oid))]
     if plan.keys != table.primary_key:  # A unique index counts here only if it is the replica identity.
@@ -145,11 +157,10 @@ async def layout_of(connection: Connection, config: PostgresConfig, plan: Plan) 
             columns = [column for column in table.columns.values() if column in plan.columns + unique]
             plan = replace(plan, columns=columns, keys=unique)
     rows = await catalog_rows(connection, _COLUMNS.format(oid=oid))
-    fields = [field for option, field in config.named_fields() if not option.endswith("_column")]
     return TableLayout(
         plan,
         parts,
         generated={row["attname"]: row["attgenerated"] for row in rows if row["attgenerated"]},
         collations={row["attname"]: row["collation"] for row in rows if row["collation"]},
-        named={column.name for field in fields if (column := table.column_of(field))},
+        definition=(sum(part.file for part in parts), sum(row["writer"] for row in rows)),
     )

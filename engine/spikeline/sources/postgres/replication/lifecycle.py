@@ -42,7 +42,7 @@ async def offer(connection: Connection, config: PostgresConfig, plan: Plan) -> s
     """For discovery in cursor mode: what replication would add, and what it lacks."""
     if impossibility(connection, plan.table):
         return None
-    layout = await layout_of(connection, config, plan)
+    layout = await layout_of(connection, plan)
     lacking = await obstacles(connection, layout, is_waived=False)
     readiness = f"It needs this first. {' '.join(lacking)}" if lacking else "The database is ready for it."
     offer = "mode: replication would show every change and delete as it commits."
@@ -53,7 +53,7 @@ async def is_unfit(connection: Connection, config: PostgresConfig, table: Table)
     if impossibility(connection, table):
         return True
     plan = plan_for(PostgresConfig(dsn=config.dsn), table)
-    return await readiness.is_unfit(connection, await layout_of(connection, config, plan))
+    return await readiness.is_unfit(connection, await layout_of(connection, plan))
 
 
 async def has_deletes(connection: Connection, table: Table) -> bool:
@@ -73,7 +73,7 @@ async def assess(
         )
     if reason := impossibility(connection, plan.table):
         raise InvalidInput(reason)
-    layout = await layout_of(connection, config, plan)
+    layout = await layout_of(connection, plan)
     state = await slot.state(connection) if slot else None
     lacking = await obstacles(connection, layout, is_waived=config.allow_unlimited_wal, slot=state)
     return Assessment(layout.plan, lacking, _warnings(layout))

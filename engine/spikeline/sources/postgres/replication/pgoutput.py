@@ -80,7 +80,9 @@ class Changes:
     partial: list[int] = field(default_factory=list)
     """The rows that may have absent values."""
     wanted: dict[int, list[int]] = field(default_factory=dict)
-    """For some of those, the columns to look up in the table."""
+    """For some of those, the columns whose values have to be found elsewhere."""
+    xids: dict[int, int] = field(default_factory=dict)
+    """And the transactions that wrote them."""
     bounds: dict[int, bytes] = field(default_factory=dict)
     """For a row that part of the first copy saw: the identity above which the copy has it."""
     truncated_at: bytes | None = None
@@ -118,21 +120,19 @@ class Decoder:
         self._layout = layout
         self._names = [column.name for column in layout.carried]
         self._keys = self._places_of({key.name for key in layout.plan.keys})
-        self._needed = self._places_of(layout.named)
         self._has_old_rows = layout.has_old_rows
         self._stored = position.lsn, position.ordinal
         self._ranges = position.ranges
         self._changes = Changes()
         self._partial_rows = 0
-        self._last_partial: dict[tuple[bytes, ...], tuple[int, list[int]]] = {}
-        """By key, the batch's last row that lacks large values, and their places."""
         # Of the table, as the last Relation message gave it.
         self._width = 0
         self._picks: list[int | None] | None = None
-        self._renamed: list[int] = []
+        self._unsent: list[bytes] = []
+        """For each column, its value in a change that was made before it was added."""
         self._is_altered = False
         # Of the transaction.
-        self._lsn = self._ordinal = 0
+        self._lsn = self._ordinal = self._xid = 0
         self._skipped: float = 0
         self._time = b""
         self._bound: bytes | None = None
@@ -202,22 +202,18 @@ class Decoder:
 
     def _take(self) -> Changes:
         changes, self._changes, self._partial_rows = self._changes, Changes(), 0
-        # An update omits large values that it left alone. A row's last version gets them back, so that it is whole.
-        for row, large in self._last_partial.values():
-            changes.wanted[row] = [*changes.wanted.get(row, ()), *large]
-        self._last_partial.clear()
         changes.lsn, changes.ordinal = self._lsn, self._ordinal
         changes.is_unusual |= self._is_altered
         return changes
 
     def _begin(self, message: bytes) -> None:
-        self._lsn, microseconds, xid = _read_begin(message, MESSAGE_START + 1)
+        self._lsn, microseconds, self._xid = _read_begin(message, MESSAGE_START + 1)
         self._time = _spelt_second(microseconds // 1_000_000) % (microseconds % 1_000_000)
         self._ordinal, self._skipped, self._bound = 0, 0, None
         if self._lsn <= self._stored[0]:
             self._skipped = self._stored[1] if self._lsn == self._stored[0] else float("inf")
         if self._ranges and self._lsn < self._ranges[-1].lsn:
-            first = first_to_see(self._ranges, xid)
+            first = first_to_see(self._ranges, self._xid)
             if first == 0:
                 self._skipped = float("inf")
             elif last := self._ranges[first - 1].last:
@@ -233,11 +229,16 @@ class Decoder:
             at = end + 9
         names = list(types)
         self._is_altered = any(types.get(column.name) != column.type_oid for column in self._layout.carried)
-        picks = [names.index(name) if name in names else None for name in self._names]
-        self._picks = None if names == self._names else picks
-        # A column that the table has lost may be one that it has gained, under its former name.
-        has_lost = not set(names) <= self._layout.plan.table.columns.keys()
-        self._renamed = [place for place, pick in enumerate(picks) if pick is None and has_lost]
+        sent_as = self._layout.names_among(names)
+        picks = [names.index(sent_as[name]) if name in sent_as else None for name in self._names]
+        self._picks = None if picks == list(range(self._width)) else picks
+        self._unsent = [self._initial(column.number) for column in self._layout.carried]
+
+    def _initial(self, number: int) -> bytes:
+        if number not in self._layout.initial_texts:
+            return ABSENT
+        text = self._layout.initial_texts[number]
+        return NULL if text is None else text.encode()
 
     def _row(self, message: bytes, at: int) -> tuple[list[bytes], int]:
         """The tuple whose marker is at this offset, and the offset after it."""
@@ -255,14 +256,19 @@ class Decoder:
         if at > len(message):
             raise ValueError
         if self._picks is not None:
-            row = [ABSENT if pick is None else row[pick] for pick in self._picks]
+            picks = zip(self._picks, self._unsent, strict=True)
+            row = [unsent if pick is None else row[pick] for pick, unsent in picks]
         return row, at
 
     def _old_row(self, message: bytes) -> tuple[list[bytes], int]:
         row, at = self._row(message, _TUPLE_START)
         # The marker follows the whole table's replica identity, and the values each partition's.
         if not (message[_TUPLE_START] == _OLD_ROW and self._has_old_rows):
-            row = [ABSENT if value is NULL else value for value in row]
+            picks = self._picks or range(len(row))
+            row = [
+                ABSENT if value is NULL or pick is None else value
+                for value, pick in zip(row, picks, strict=True)
+            ]
         return row, at
 
     def _update(self, message: bytes) -> None:
@@ -273,9 +279,9 @@ class Decoder:
         has_moved = any(old[place] != new[place] for place in self._keys)
         self._changes.is_unusual |= has_moved
         self._add(BEFORE, old)
-        self._add(UPDATE, new, has_moved=has_moved)
+        self._add(UPDATE, new)
 
-    def _add(self, op: bytes, row: list[bytes], *, has_moved: bool = False) -> None:
+    def _add(self, op: bytes, row: list[bytes]) -> None:
         changes = self._changes
         if changes.unread:
             changes.read_all()
@@ -283,15 +289,11 @@ class Decoder:
             changes.partial.append(len(changes.ops))
             if op in (INSERT, UPDATE):
                 self._partial_rows += 1
-                # Under a new key the row is new to a sink, which so has no value to keep.
-                places = range(len(row)) if has_moved else {*self._needed, *self._renamed}
-                if self._keys and (wanted := [place for place in places if row[place] is ABSENT]):
-                    changes.wanted[len(changes.ops)] = wanted
-                sent = (
-                    place for place in range(len(row)) if not self._picks or self._picks[place] is not None
-                )
-                if self._keys and (large := [place for place in sent if row[place] is ABSENT]):
-                    self._last_partial[tuple(row[place] for place in self._keys)] = len(changes.ops), large
+                if self._keys:
+                    changes.wanted[len(changes.ops)] = [
+                        place for place, value in enumerate(row) if value is ABSENT
+                    ]
+                    changes.xids[len(changes.ops)] = self._xid
         if self._bound:
             changes.bounds[len(changes.ops)] = self._bound
         changes.values += row

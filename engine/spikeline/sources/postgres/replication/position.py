@@ -1,6 +1,7 @@
 """How far the first copy and the stream of changes have come."""
 
 from bisect import bisect_left
+from operator import ne
 from typing import Any, Literal
 
 import msgspec
@@ -63,6 +64,11 @@ class Position(Struct):
     """The file of each partition, by its oid."""
     links: dict[str, str] = {}
     """Likewise, the transactions that made it a partition."""
+    definition: tuple[int, int] | None = None
+    """The layout's, when the stored rows were last known to equal the table's."""
+
+    def may_be_rewritten(self, layout: TableLayout) -> bool:
+        return self.definition is not None and all(map(ne, self.definition, layout.definition))
 
     def has_key_of(self, layout: TableLayout) -> bool:
         """Whether the rows that were stored can still be found by their identities."""

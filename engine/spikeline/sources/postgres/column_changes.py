@@ -1,0 +1,129 @@
+"""Records how a table's columns change, as the `ColumnHistory` under which its stored rows are read.
+
+A column's number shows a rename. The default that a column was added with has to be noted at once, since Postgres
+forgets it in a rewrite. Where it is not known it is taken as NULL, so rows that have a value are stored again.
+"""
+
+import msgspec
+
+from spikeline.sources.feed import Feed
+from spikeline.sources.postgres.plan import Plan
+from spikeline.sources.postgres.stored_rows import StoredRows
+from spikeline.sources.postgres.table_identity import TableIdentity
+from spikeline.store.columnar.sql import quote
+from spikeline.timeline.profile import ColumnHistory, EarlierValue
+from spikeline.timeline.row_digests import COLUMNS
+
+_BLOB = "column history"
+_DEFAULTS_BLOB = "column defaults"
+"""What release 0.4.0 kept: each column's number, and its initial value as JSON."""
+
+
+class _Column(msgspec.Struct, array_like=True):
+    number: int
+    type: str
+    is_read: bool
+
+
+class _State(msgspec.Struct):
+    table: tuple[int | None, str | None]
+    """Its oid and server. Columns are numbered anew in a copy."""
+    columns: dict[str, _Column]
+    history: str
+    initial_texts: dict[int, str | None] = {}
+
+
+class ColumnChanges:
+    def __init__(self, feed: Feed, identity: TableIdentity) -> None:
+        self._feed = feed
+        self._table = identity.oid, identity.server
+        self._state = msgspec.json.decode(feed.state_blobs.get(_BLOB, b"null"), type=_State | None)
+        self._defaults = msgspec.json.decode(
+            feed.state_blobs.get(_DEFAULTS_BLOB, b"{}"), type=dict[str, tuple[int, str | None]]
+        )
+        self.history = ColumnHistory.model_validate_json(self._state.history if self._state else "{}")
+
+    @property
+    def former_names(self) -> dict[str, list[str]]:
+        """By the present name, the latest first."""
+        earlier = self.history.earlier
+        return {name: [each.field for each in reversed(earlier[name]) if each.field] for name in earlier}
+
+    @property
+    def initial_texts(self) -> dict[int, str | None]:
+        """By number, the value that each added column was added with, in Postgres's spelling."""
+        return self._state.initial_texts if self._state else {}
+
+    async def note(self, plan: Plan) -> None:
+        """Call it with each description of the table, before its rows are read."""
+        read = {column.name for column in plan.columns}
+        columns = {
+            name: _Column(column.number, column.type, name in read)
+            for name, column in plan.table.columns.items()
+        }
+        before = self._state
+        if not (before and (before.table, before.columns) == (self._table, columns)):
+            history = self.history if before else await self._of_stored_rows(plan)
+            async with self._feed.appending() as append:
+                texts: dict[int, str | None] = {}
+                if before:
+                    history, texts = self._followed(before, plan, columns, append.start_seq)
+                state = _State(self._table, columns, history.model_dump_json(), texts)
+                await append.put_state(_BLOB, msgspec.json.encode(state))
+            self._state, self.history = state, history
+        await self._feed.set_history(self.history)
+
+    def _followed(
+        self, before: _State, plan: Plan, columns: dict[str, _Column], last_seq: int
+    ) -> tuple[ColumnHistory, dict[int, str | None]]:
+        is_same_table = before.table == self._table
+        by_number = {column.number: name for name, column in before.columns.items()}
+        history = ColumnHistory(changed_at=self.history.changed_at)
+        texts = dict(before.initial_texts) if is_same_table else {}
+        for name, column in columns.items():
+            # A copy's columns are known only by name.
+            former = (
+                by_number.get(column.number) if is_same_table else name if name in before.columns else None
+            )
+            earlier = list(self.history.earlier.get(former or "", ()))
+            if former is None and column.is_read:
+                added = plan.table.columns[name]
+                earlier = [EarlierValue(up_to=last_seq, json_value=added.missing_value or "null")]
+                texts[column.number] = added.missing_text
+            elif former not in (None, name):
+                earlier.append(EarlierValue(up_to=last_seq, field=former))
+            if earlier:
+                history.earlier[name] = earlier
+            is_newly_read = former and column.is_read and not before.columns[former].is_read
+            if former in self.history.partial or (is_newly_read and last_seq):
+                history.partial.append(name)
+        if _read_types(columns) != _read_types(before.columns) or history.earlier != self.history.earlier:
+            history.changed_at = last_seq
+        return history, texts
+
+    async def _of_stored_rows(self, plan: Plan) -> ColumnHistory:
+        """For rows that were stored before any history was kept."""
+        history, stored = ColumnHistory(), StoredRows(self._feed.store, self._feed.source)
+        columns = await stored.columns() if self._feed.position else None
+        if columns is None or columns.first == {column.name for column in plan.columns}:
+            return history
+        async with stored.events() as events:
+            relation = events.relation
+            history.changed_at = relation.last_seq
+            for column in plan.columns:
+                name = column.name
+                _, initial = self._defaults.get(name, (0, column.missing_value))
+                if name not in columns.first and initial is None:
+                    history.partial.append(name)
+                elif name not in columns.first and initial:
+                    is_listed = f"json_contains({relation.json(COLUMNS)}, {quote(msgspec.json.encode(name).decode())})"
+                    [(first,)] = await events.fetch(
+                        f"SELECT min(seq) {events.rows} AND ({relation.json(name)} IS NOT NULL OR {is_listed})"
+                    )
+                    up_to = first - 1 if first else relation.last_seq
+                    history.earlier[name] = [EarlierValue(up_to=up_to, json_value=initial)]
+        return history
+
+
+def _read_types(columns: dict[str, _Column]) -> list[tuple[str, str]]:
+    return [(name, column.type) for name, column in columns.items() if column.is_read]

@@ -1,0 +1,136 @@
+"""Compares a table that has no key with its stored rows, in both directions.
+
+A stored row that the table lacks was deleted, or is the old version of one that changed. A row of the table that is
+not stored was written where no read looks, such as far behind the cursor of a view.
+"""
+
+from collections import Counter
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+from itertools import compress
+
+import msgspec
+import numpy as np
+
+from spikeline.core.errors import InvalidInput
+from spikeline.core.severity import Severity
+from spikeline.core.times import now
+from spikeline.sources.postgres import stored_copies
+from spikeline.sources.postgres.cursor import Cursor
+from spikeline.sources.postgres.database import BULK, Database
+from spikeline.sources.postgres.deletes import Suspects
+from spikeline.sources.postgres.events import EventSql
+from spikeline.sources.postgres.framing import TextFraming, unescaped
+from spikeline.sources.postgres.key_lookup import Page, require_all_rows_visible
+from spikeline.sources.postgres.plan import Plan
+from spikeline.sources.postgres.position import Position
+from spikeline.sources.postgres.stored_copies import StoredCopies, expired_digesters, pages, present_rows
+from spikeline.sources.postgres.stored_rows import (
+    IS_DIGEST,
+    StoredEvents,
+    StoredRows,
+    decode_row,
+    digest_with,
+)
+from spikeline.store.log import NewEvent
+from spikeline.timeline.current_rows import COPY_MISSING_MARK, MISSING_MARK
+from spikeline.timeline.row_digests import digest_of
+from spikeline.writer.copy import Rows
+
+_GONE, _NEW = "gone", "new"
+"""A page's entries are (_GONE, the event's number, the delete's mark) and (_NEW, a digest, the event as COPY text)."""
+
+
+@dataclass(frozen=True)
+class KeylessDifferences:
+    database: Database
+    stored: StoredRows
+    plan: Plan
+    position: Position
+    events: EventSql
+
+    async def search(self, earlier: Iterable[Page] | None) -> AsyncGenerator[Page, None]:
+        """With `earlier`, only what it had too. A poll has passed since, so none of those rows is still to be read."""
+        suspects = None if earlier is None else Counter(entry[:2] for page in earlier for entry in page)
+
+        def confirmed(page: Page) -> Page:
+            if suspects is None:
+                return page
+            kept = []
+            for entry in page:
+                suspects[entry[:2]] -= 1
+                kept += [entry] * (suspects[entry[:2]] >= 0)
+            return kept
+
+        copies, new = await self._copies(), Suspects()
+        async with aclosing(self._lines(are_whole=suspects is not None)) as batches:
+            async for lines in batches:
+                payloads = [unescaped(line.partition(b"\t")[0]) for line in lines]
+                unstored = compress(zip(payloads, lines, strict=True), ~copies.take(payloads))
+                new.add(
+                    confirmed([(_NEW, self._digest(payload), line.decode()) for payload, line in unstored])
+                )
+        async with self.database.reading() as connection:
+            await require_all_rows_visible(connection, self.plan)
+        beside_equal = copies.left_beside_equal
+        for seqs in pages(copies.left):
+            marks = [COPY_MISSING_MARK if each else MISSING_MARK for each in np.isin(seqs, beside_equal)]
+            yield confirmed([(_GONE, str(seq), mark) for seq, mark in zip(seqs, marks, strict=True)])
+        for page in () if copies.may_have_missed else new:
+            yield page
+
+    async def changes(self, page: Page) -> tuple[list[NewEvent], Rows]:
+        """The deletes of a page, and its new rows."""
+        marks = {int(seq): mark for kind, seq, mark in page if kind == _GONE}
+        lines = [f"{line}\n" for kind, _, line in page if kind == _NEW]
+        deletes = []
+        if marks:
+            async with self.stored.events() as events:
+                deletes = await deletes_of(events, dict(marks))
+        return deletes, Rows("".join(lines).encode(), len(lines))
+
+    async def _copies(self) -> StoredCopies:
+        async with self.stored.events() as events:
+            if events.relation.max_events > stored_copies.MAX_EVENTS:
+                raise InvalidInput(
+                    f"With no key, that works for up to {stored_copies.MAX_EVENTS:,} events. Give the table a primary "
+                    "key, or use mode: replication. New rows are still read."
+                )
+            copies = StoredCopies(self.plan, await expired_digesters(events))
+            await copies.load(events)
+        return copies
+
+    def _lines(self, *, are_whole: bool) -> AsyncGenerator[list[bytes], None]:
+        """Each begins with the payload. A first search stores nothing, so it needs no more."""
+        projection = self.events.projection
+        projection = replace(projection, fields=projection.fields[: None if are_whole else 1])
+        rows = f"{self.plan.rows_sql} WHERE {Cursor(self.plan).reached(self.position.high_watermark)}"
+        return self.database.rows(projection.over(rows), BULK, TextFraming(), unaltered=self.plan.table)
+
+    def _digest(self, payload: bytes) -> str:
+        if not self.plan.clock_columns:
+            return str(digest_of(payload))
+        return str(digest_with(decode_row(payload), [column.name for column in self.plan.compared_columns]))
+
+
+async def deletes_of(events: StoredEvents, marks: dict[int, str | None]) -> list[NewEvent]:
+    """A delete, with the whole row, for each of these events that has not expired."""
+    seqs = list(marks)
+    found = await events.fetch(
+        f"SELECT seq, key, type {events.among(seqs)} AND NOT {IS_DIGEST} ORDER BY seq", seqs
+    )
+    rows = await present_rows(events, [seq for seq, *_ in found]) if found else []
+    return [
+        NewEvent(
+            now(),
+            Severity.INFO,
+            key,
+            type,
+            None,
+            msgspec.json.encode(row).decode(),
+            "delete",
+            mark=marks[seq],
+        )
+        for (seq, key, type), row in zip(found, rows, strict=True)
+    ]
