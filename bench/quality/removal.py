@@ -36,12 +36,9 @@ STUDIES = [
     (
         ["row change", "flag through users", "half a region", "tenant in an error log"],
         {
-            "hit_lift": 1,
             "spared_shape": NEVER,
-            "hit_shapes": (15,),
             "own_message_share": NEVER,
             "vouching_share": NEVER,
-            "member_rate_share": 0,
         },
     ),
     (

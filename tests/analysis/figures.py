@@ -50,16 +50,11 @@ async def assert_reproducible(agent, reply):
     if spike["signal"] in ("latency", "metrics"):
         assert spike["usual"] in figures
     elif counts_errors and "total" in spike and "baseline" in spike:
-        now, before = (
-            {
-                str(group.get("values")): group
-                for group in by_source or groups(*period, lambda by: not by)[-1:]
-            }
-            for period in (window, spike["baseline"])
-            for by_source in [groups(*period, lambda by: by == ["source"])]
-        )
-        rates = {source: group["errors"] / amount(group, False) for source, group in before.items()}
-        expected = sum(amount(now[source], False) * rate for source, rate in rates.items())
+        now, before = (groups(*period, lambda by: by == ["source"]) for period in (window, spike["baseline"]))
+        if not now:
+            now, before = [{"count": spike["total"]}], groups(*spike["baseline"], lambda by: not by)[-1:]
+        rates = {str(group.get("values") or None): group["errors"] / amount(group, False) for group in before}
+        expected = sum(amount(group, False) * rates[str(group.get("values") or None)] for group in now)
         assert spike["expected"] == pytest.approx(expected, rel=0.02)
 
     for cause in reply["causes"][:1]:

@@ -12,9 +12,10 @@ from spikeline.analysis.concurrency import both_results, for_each
 from spikeline.analysis.context.changes import MAX_FEED_EVENTS
 from spikeline.analysis.context.gather import Surroundings
 from spikeline.analysis.conventions import service_name
-from spikeline.analysis.explanation import Subject, explain, with_suspects
+from spikeline.analysis.explanation import IncidentFacts, Subject, explain, with_suspects
 from spikeline.analysis.incidents import Incident, calm_period, incidents_of
 from spikeline.analysis.models import Findings, Investigation
+from spikeline.analysis.onsets import from_onset_of_cause
 from spikeline.analysis.origins import Origins, Question, find_origins
 from spikeline.analysis.periods import MINUTE, Period
 from spikeline.analysis.ranges import Asked, asked_of
@@ -71,9 +72,15 @@ async def investigate(store: Store, request: Investigation, *, detailed: bool = 
             events = await stack.enter_async_context(snapshot(store, streams, earliest, asked.period.until))
             incidents = [incident.in_snapshot(events) for incident in incidents]
         subject = _subject(asked, surveys, incidents, events)
-        origins, found = await both_results(
-            partial(_origins, asked, subject, events, request), partial(explain, subject, surroundings)
-        )
+
+        async def examine(subject: Subject) -> tuple[Origins, IncidentFacts]:
+            return await both_results(
+                partial(_origins, asked, subject, events, request), partial(explain, subject, surroundings)
+            )
+
+        origins, found = await examine(subject)
+        if placed := await from_onset_of_cause(subject, found, may_be_later=len(origins.ranked) < 2):
+            subject, (origins, found) = placed, await examine(placed)
         found = await with_suspects(found, subject, origins.ranked)
         findings = await incident_reply(subject, found, origins.ranked, incidents)
         if detailed:

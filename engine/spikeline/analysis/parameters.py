@@ -200,17 +200,13 @@ class Parameters:
     """A cause with less strength is called weak."""
 
     # Entities
-    hit_lift: float = 1.3
-    """An entity that was hit has at least this many times its usual cases."""
     spared_shape: float = 10
-    hit_shapes: tuple[float, ...] = (1.5, 15)
+    hit_shape: float = 15
     """The shapes of the two groups' negative binomials. The smaller, the more their members differ."""
     own_message_share: float = 0.8
     """New messages that make up this share of the excess tell the entities that were hit from the others."""
     vouching_share: float = 0.6
     """A row change vouches for the entities that had it, if this share of the hit ones had it, and of the rest fail."""
-    member_rate_share: float = 0.25
-    """An entity joins a cause's list if it fails at this share of the list's rate."""
     common_share: float = 0.8
     """The share of affected entities that must have a value for it to be in common."""
     trait_evidence: float = 2.5

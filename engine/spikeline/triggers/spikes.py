@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from spikeline.analysis.arrays import Floats, Mask
 from spikeline.analysis.detection import Panel, judge_window
+from spikeline.analysis.detection.panel import logs_only_errors
 from spikeline.analysis.investigation import has_usual_errors
 from spikeline.analysis.models import Investigation
 from spikeline.analysis.parameters import PARAMETERS
@@ -94,9 +95,11 @@ def _has_new_traffic(errors: Floats, totals: Floats) -> Mask:
 
     Against a baseline of silence, any errors would be a spike. So they get one with their present traffic.
     """
-    was_idle = np.count_nonzero(totals[:, :_BASELINE], axis=1) < PARAMETERS.min_buckets
-    failed, all_events = errors[:, _BASELINE:].sum(axis=1), totals[:, _BASELINE:].sum(axis=1)
-    return np.asarray(was_idle & (failed < PARAMETERS.errors_only_share * all_events))
+    return _was_idle(totals) & ~logs_only_errors(errors[:, _BASELINE:], totals[:, _BASELINE:])
+
+
+def _was_idle(totals: Floats) -> Mask:
+    return np.asarray(np.count_nonzero(totals[:, :_BASELINE], axis=1) < PARAMETERS.min_buckets)
 
 
 async def _usual_share(store: Store, selection: Selection, watched: Watched, until: datetime) -> float:
@@ -158,9 +161,7 @@ def _judged(candidates: list[Crossing], errors: Floats, totals: Floats, factor: 
     groups, buckets = errors.shape
     start = buckets - BUCKETS_PER_WINDOW
     # A group's errors are judged against its traffic, or against time if it has had hardly any other events.
-    has_traffic = (
-        errors[:, :start].sum(axis=1) < PARAMETERS.errors_only_share * totals[:, :start].sum(axis=1)
-    ) & (np.count_nonzero(totals[:, :start], axis=1) >= PARAMETERS.min_buckets)
+    has_traffic = ~logs_only_errors(errors[:, :start], totals[:, :start]) & ~_was_idle(totals)
     spikes = []
     for rows, panel in (
         (np.flatnonzero(has_traffic), Panel(errors, np.maximum(totals, errors), "binomial")),

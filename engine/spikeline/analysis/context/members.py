@@ -49,15 +49,13 @@ def with_changed_alike(population: Population, edits: Sequence[Edit]) -> Populat
 
 def relisted(listing: Segments, population: Population) -> Segments:
     """A cause that only lists entities, with those that other evidence vouches for."""
-    cause, (cases, totals, *_) = listing.cause, population.tallies
+    cause, cases = listing.cause, population.tallies.cases
     [name], listed = cause.segments[0], {value for segment in cause.segments for value in segment.values()}
 
     def is_member(row: int) -> bool:
-        if population.keys[row] in listed or not population.is_vouched[row]:
-            return population.keys[row] in listed
-        if cause.rate is None:
-            return bool(len(listed) > 1 or cases[row] > 1)
-        return bool(cases[row] >= PARAMETERS.member_rate_share * cause.rate * totals[row])
+        # Beside a single entity's outage, one error of another's is no second outage.
+        joins = population.is_vouched[row] and (len(listed) > 1 or cases[row] > 1)
+        return bool(joins or population.keys[row] in listed)
 
     rows = list(filter(is_member, population.worst_first))
     if not 0 < len(rows) <= MAX_OPTIONS or {population.keys[row] for row in rows} == listed:

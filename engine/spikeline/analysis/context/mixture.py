@@ -32,27 +32,19 @@ def hit_among(cases: Floats, expected: Floats, exposure: Floats, old_cases: Floa
 
 
 def _hit_among_seen(cases: Floats, expected: Floats, exposure: Floats, old_cases: Floats) -> Mask:
-    raised = cases > PARAMETERS.hit_lift * expected
-    if not raised.any():
-        return raised
-    shape = np.minimum(old_cases + 1, PARAMETERS.spared_shape)
-    if_spared = _log_terms(cases, shape) + _log_kernel(cases, expected, shape)
     excess = np.maximum(cases - expected, 0)
-
-    def fit(hit_shape: float) -> tuple[float, Floats]:
-        """The log likelihood, and each entity's chance of being hit."""
-        hit_terms = _log_terms(cases, np.full_like(cases, hit_shape))
-        chances = excess / excess.max() * raised
-        for _ in range(ROUNDS):
-            share = (chances.sum() + 0.5) / (len(exposure) + 1)
-            rate = (chances @ excess) / (chances @ exposure + _TINY)
-            if_hit = np.log(share) + hit_terms + _log_kernel(cases, expected + rate * exposure, hit_shape)
-            either = np.logaddexp(if_hit, np.log1p(-share) + if_spared)
-            chances = np.exp(if_hit - either)
-        return float(either.sum()), chances
-
-    _, chances = max(map(fit, PARAMETERS.hit_shapes), key=lambda fitted: fitted[0])
-    return np.asarray(raised & (chances > 0.5))
+    if not excess.any():
+        return excess > 0
+    shape, hit_shape = np.minimum(old_cases + 1, PARAMETERS.spared_shape), PARAMETERS.hit_shape
+    if_spared = _log_terms(cases, shape) + _log_kernel(cases, expected, shape)
+    hit_terms = _log_terms(cases, np.full_like(cases, hit_shape))
+    chances = excess / excess.max()
+    for _ in range(ROUNDS):
+        share = (chances.sum() + 0.5) / (len(exposure) + 1)
+        rate = (chances @ excess) / (chances @ exposure + _TINY)
+        if_hit = np.log(share) + hit_terms + _log_kernel(cases, expected + rate * exposure, hit_shape)
+        chances = np.exp(if_hit - np.logaddexp(if_hit, np.log1p(-share) + if_spared))
+    return np.asarray((excess > 0) & (chances > 0.5))
 
 
 def _log_terms(cases: Floats, shape: Floats) -> Floats:

@@ -60,6 +60,11 @@ class Population:
     def hit(self) -> list[str]:
         return [self.keys[row] for row in self.worst_first]
 
+    @property
+    def is_partly_hit(self) -> bool:
+        """Whether some were hit, but at most half."""
+        return 0 < 2 * len(self.hit) <= len(self.keys)
+
     @cached_property
     def worst_first(self) -> list[int]:
         rows = np.flatnonzero(self.is_hit)

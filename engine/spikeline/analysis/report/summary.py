@@ -169,7 +169,7 @@ class Summary:
             parents = (
                 f", in {len(each.hit):,} of {entities(len(each.keys), each.kind)}"
                 for each in self.found.populations
-                if not each.names and 0 < 2 * len(each.hit) <= len(each.keys)
+                if not each.names and each.is_partly_hit
             )
             verb = "was" if count == 1 else "were"
             yield f"{entities(count, findings.affected_entity)} {verb} hit{next(parents, '')}."
