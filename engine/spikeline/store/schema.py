@@ -3,7 +3,7 @@
 from importlib.resources import files
 
 from spikeline.core.errors import SpikelineError
-from spikeline.postgres import Connection
+from spikeline.postgres import Connection, rows_affected
 from spikeline.store import citus
 
 MIN_POSTGRES_VERSION = 15
@@ -15,6 +15,9 @@ async def migrate(connection: Connection) -> None:
         raise SpikelineError(f"The store must be Postgres {MIN_POSTGRES_VERSION} or later.")
     if connection.get_settings().server_encoding != "UTF8":
         raise SpikelineError("The store's database must have the UTF8 encoding. Create one that does.")
+    # Each command opens the store, and the transaction below takes eleven round trips.
+    if await _is_current(connection, set(scripts)):
+        return
     async with connection.transaction():
         # Copies that start together take turns.
         await connection.execute("SELECT pg_advisory_xact_lock(hashtext('spikeline.migrations'))")
@@ -25,6 +28,13 @@ async def migrate(connection: Connection) -> None:
         for name in sorted(scripts.keys() - applied):
             await connection.execute(scripts[name].read_text(encoding="utf-8"))
             await connection.execute("INSERT INTO spikeline.migrations (name) VALUES ($1)", name)
+
+
+async def _is_current(connection: Connection, names: set[str]) -> bool:
+    exists = "SELECT FROM pg_tables WHERE schemaname = 'spikeline' AND tablename = 'migrations'"
+    if not rows_affected(await connection.execute(exists)):
+        return False
+    return names == {row["name"] for row in await connection.fetch("SELECT name FROM spikeline.migrations")}
 
 
 async def _applied(connection: Connection) -> set[str]:
