@@ -175,7 +175,8 @@ async def test_postgres_searches_a_long_backlog_and_the_answers_are_the_same(age
     assert from_postgres == await answers()
 
 
-async def test_sources_that_share_a_scan_keep_their_own_events(agent):
+async def test_sources_that_share_a_scan_keep_their_own_events(agent, monkeypatch):
+    monkeypatch.setattr(event_files, "MAX_SMALL_ENCODINGS", 2)  # So the unsealed ones are read as CSV.
     start, expected, totals = datetime(2026, 3, 1, tzinfo=UTC), [], Counter()
     for number in range(8):
         source = await add_source(agent.engine, f"s{number}")
@@ -195,6 +196,8 @@ async def test_sources_that_share_a_scan_keep_their_own_events(agent):
 
     assert [(each["time"], each["source"], each["text"]) for each in events] == sorted(expected, reverse=True)
     assert {each["values"]["route"]: each["measures"]["sum(ms)"] for each in groups} == totals
+    await seal(agent.engine, "s0")
+    assert await every_page(agent.query_timeline, "events", since="100y", key="acme") == events
 
 
 async def test_a_prefixed_name_keeps_its_decimals(agent):

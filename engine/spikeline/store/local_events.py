@@ -5,6 +5,8 @@ question fetches only the events that have come since the last one.
 """
 
 import asyncio
+import csv
+import shutil
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, suppress
 from dataclasses import replace
@@ -22,7 +24,7 @@ from spikeline.postgres import Connection
 from spikeline.store import blocks, segments
 from spikeline.store.blocks import Block
 from spikeline.store.columnar.cache import Cache
-from spikeline.store.columnar.csv_files import CsvFiles
+from spikeline.store.columnar.csv_files import CsvFiles, described
 from spikeline.store.columnar.database import DuckDB, OutOfMemory, Work
 from spikeline.store.columnar.encode import encode, sampling_interval
 from spikeline.store.columnar.layout import Layout
@@ -86,14 +88,22 @@ class LocalEvents:
                     return await self._download(lend, block, part)
         return part
 
-    async def tail(self, lend: Lend, segment: Segment) -> list[Part]:
-        """The segment's events as Parquet. The files may go on past its `last_seq`, if the log has grown."""
+    async def tail(self, lend: Lend, segment: Segment, *, may_be_csv: bool = False) -> list[Part]:
+        """The segment's events as Parquet. The files may go on past its `last_seq`, if the log has grown.
+
+        With `may_be_csv`, those that are not encoded yet may be left as CSV.
+        """
         key = segment.id, segment.version
         async with self._locks.setdefault(key, asyncio.Lock()):
             parts = self._intact_tail(segment)
+            if parts and parts[-1].is_csv and not (may_be_csv and parts[-1].last_seq >= segment.last_seq):
+                parts.pop()
             fetched = parts[-1].last_seq if parts else segment.after
             missing = range(fetched + 1, segment.last_seq + 1)
             if missing and (inputs := await self.rows(lend, segment, missing)):
+                if may_be_csv and (part := await self._described(inputs)):
+                    self._tails[key] = parts = [*parts, part]
+                    return parts
                 # Sizes at least double from the newest file to the oldest, so there are few files.
                 while parts and parts[-1].events < max(
                     MIN_TAIL_PART_EVENTS, 2 * sum(p.events for p in inputs)
@@ -128,6 +138,12 @@ class LocalEvents:
         """How many of the segment's events `tail` would have to fetch."""
         parts = self._tails.get((segment.id, segment.version))
         return max(0, segment.last_seq - (parts[-1].last_seq if parts else segment.after))
+
+    def has_few_to_encode(self, segment: Segment) -> bool:
+        """Whether encoding its new events would take longer to plan than to do."""
+        parts = self._tails.get((segment.id, segment.version), [])
+        encoded = max((part.last_seq for part in parts if not part.is_csv), default=segment.after)
+        return 0 < segment.last_seq - encoded < MIN_TAIL_PART_EVENTS
 
     def require_intact(self, *parts: Part) -> None:
         if not all(self.cache.is_intact(part.path) for part in parts):
@@ -166,6 +182,15 @@ class LocalEvents:
         self._duckdb.close()
         self._roomy_duckdb.close()
         self.cache.close()
+
+    async def _described(self, inputs: Sequence[Part]) -> Part | None:
+        if len(inputs) == 1 and not inputs[0].has_large_events:
+            with suppress(csv.Error), self.cache.drafting(".csv") as path:
+                self.require_intact(*inputs)
+                shutil.copyfile(inputs[0].path, path)  # The input's own file is deleted with it.
+                part = await anyio.to_thread.run_sync(described, replace(inputs[0], path=path))
+                return self.cache.keep_while_used(part)
+        return None
 
     async def _sample(self, lend: Lend, segment: Segment, inputs: Sequence[Part]) -> list[Part]:
         """Some of these events, if they are so many that Postgres's index finds a sample quicker than a scan does."""

@@ -24,6 +24,8 @@ CONCURRENT_FETCHES = 3
 MAX_LOAD_SECONDS = 25
 # Fewer are encoded in a tenth of a second, and then serve later questions too.
 MIN_PUSHED_DOWN_EVENTS = 20_000
+# Each takes 15 ms, however few its events. Where there are more, they are read as CSV.
+MAX_SMALL_ENCODINGS = 8
 
 _LIST_SQL = f"""
     SELECT source_id, last_seq, {blocks.listed_sql("heads.source_id", "$2", "$3", "$4")},
@@ -137,6 +139,8 @@ async def _add_unsealed(
 ) -> None:
     pushed_down, others = _split_off_backlogs(store, tail, wanted.pushdowns)
     searched: dict[int, list[Part]] = defaultdict(list)
+    # A snapshot with pushdowns serves one question. One that is asked many does better to encode everything.
+    small = {each.id for each in others if wanted.pushdowns and store.local.has_few_to_encode(each)}
 
     async def fetch(pending: Iterator[Segment]) -> None:
         for segment in pending:
@@ -148,7 +152,8 @@ async def _add_unsealed(
             elif wanted.read_once:
                 files.parts.extend(await store.local.rows(store.listing, segment, files.overlap(segment)))
             else:
-                files.parts.extend(await store.local.tail(store.listing, segment))
+                may_be_csv = segment.id in small and len(small) > MAX_SMALL_ENCODINGS
+                files.parts.extend(await store.local.tail(store.listing, segment, may_be_csv=may_be_csv))
 
     # In sealing's order, so that the two share their work and no table is dropped before its turn.
     pending = reversed([*await _within(store, others, wanted.since, wanted.until), *pushed_down])

@@ -1,10 +1,17 @@
 """Writes events to CSV files, which is how they get from Postgres to DuckDB."""
 
+import csv
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 
+import msgspec
+
 from spikeline.store.columnar.cache import Cache
-from spikeline.store.columnar.part import CSV_DELIMITER, CSV_QUOTE, Part
+from spikeline.store.columnar.encode import sampling_interval
+from spikeline.store.columnar.inference import infer_layout
+from spikeline.store.columnar.layout import Template
+from spikeline.store.columnar.part import CSV_DELIMITER, CSV_QUOTE, OWN_COLUMNS, Part
 
 # DuckDB works on 2,048 rows at once however large they are, but never on rows of two files.
 FILE_BYTES = 4 << 20
@@ -52,6 +59,28 @@ class CsvFiles:
         )
         self._parts.append(self._cache.keep_while_used(part))
         self._chunks, self._size = [], 0
+
+
+def described(part: Part) -> Part:
+    """The same file, with the fields and statistics that encoding would find, so that it can serve any question.
+
+    Raises `csv.Error` if a value is longer than 128 KiB.
+    """
+    with part.path.open(encoding="utf-8", newline="") as file:
+        rows = list(csv.reader(file, delimiter=CSV_DELIMITER, quotechar=CSV_QUOTE))
+    columns = dict(zip([*OWN_COLUMNS, "raw"], zip(*rows, strict=True), strict=True))
+    one_in = sampling_interval(len(rows), part.bytes)
+    layout = msgspec.structs.replace(
+        infer_layout([(payload, None) for payload in columns["raw"][::one_in]], is_whole=one_in == 1),
+        template=Template(),
+        text_column=None,
+        id_columns=[],
+        all_null=frozenset(name for name in ("previous", "total", "errors") if not any(columns[name])),
+        all_have_text=all(columns["text"]),
+        may_have_deletes="delete" in columns["op"],
+    )
+    times = list(map(datetime.fromisoformat, columns["time"]))
+    return replace(part, events=len(rows), layout=layout, time_range=(min(times), max(times)))
 
 
 def _cell(value: object) -> str:
