@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from datetime import timedelta
 
 from spikeline.postgres import Connection
-from spikeline.store.version_lookup import packed, versions_of
+from spikeline.store.version_lookup import ROWS_SQL, packed, versions_of
 
 
 async def read(connection: Connection, source_id: int, item_ids: Iterable[str]) -> dict[str, int]:
@@ -19,8 +19,8 @@ async def read(connection: Connection, source_id: int, item_ids: Iterable[str]) 
 async def write(connection: Connection, source_id: int, versions: Mapping[str, int]) -> None:
     if versions:
         await connection.execute(
-            """
-            INSERT INTO spikeline.item_versions SELECT $1, * FROM spikeline.unpacked_identities($2, $3::text::bigint[])
+            f"""
+            INSERT INTO spikeline.item_versions {ROWS_SQL}
             ON CONFLICT (source_id, item) DO UPDATE SET version = excluded.version, stored_at = now()
             """,
             *(source_id, *packed(versions)),

@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import Protocol, TypeVar
 
 from spikeline.postgres import Connection
-from spikeline.store.version_lookup import packed, versions_of
+from spikeline.store.version_lookup import ROWS_SQL, packed, versions_of
 
 RETRY_PERIOD = timedelta(days=3)
 """As long as the most persistent of the well-known senders keep trying."""
@@ -81,8 +81,7 @@ async def _insert(
     # Looking for a conflict costs half as much again, so it is left out where there can be none.
     await connection.execute(
         f"""
-        INSERT INTO spikeline.seen (source_id, identity, version)
-        SELECT $1, * FROM spikeline.unpacked_identities($2, $3::text::bigint[]) {_OR_REPLACE if may_exist else ""}
+        INSERT INTO spikeline.seen (source_id, identity, version) {ROWS_SQL} {_OR_REPLACE if may_exist else ""}
         """,
         *(source_id, *packed(versions)),
     )

@@ -7,6 +7,9 @@ from xxhash import xxh3_128_digest
 
 from spikeline.postgres import Connection
 
+ROWS_SQL = "SELECT $1, * FROM spikeline.unpacked_identities($2, $3::text::bigint[])"
+"""A source, a hash and a version for each name, where $2 and $3 come from `packed`."""
+
 
 async def versions_of(
     connection: Connection, source_id: int, names: Iterable[str], query: str
