@@ -56,13 +56,8 @@ class Comparison:
     def of(self, relations: Iterable[Relation]) -> "Comparison":
         return replace(self, signal=replace(self.signal, view=self.view.of(relations)))
 
-    def union(self, columns: RelationSql, *conditions: str | RelationSql, tail: str = "") -> str:
-        """A query over the events of both periods."""
-        in_either = any_of(period.sql for period in self.periods)
-        return self.view.during(*self.periods).union(columns, in_either, *conditions, tail=tail)
-
     def grouped(self, columns: RelationSql, *conditions: str | RelationSql) -> str:
-        """See `Selection.grouped`."""
+        """A query over the events of both periods. See `Selection.grouped`."""
         in_either = any_of(period.sql for period in self.periods)
         return self.view.during(*self.periods).grouped(columns, in_either, *conditions)
 

@@ -1,8 +1,8 @@
 """Reads the changed rows, deploys and alerts near an onset."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
@@ -21,6 +21,7 @@ from spikeline.timeline.filter import time_sql
 from spikeline.timeline.metrics import is_metric_sql
 from spikeline.timeline.profile import Stream
 from spikeline.timeline.relation import Relation, Snapshot
+from spikeline.timeline.scope import Selection
 from spikeline.timeline.wordings import numbers_sql
 
 MAX_ROWS = 1_500
@@ -72,16 +73,37 @@ class Edit:
         return bool(_ANNOUNCEMENT.search(self.type))
 
 
-async def is_quiet(snapshot: Snapshot, relation: Relation, period: Period) -> bool:
-    [(events, errors)] = await snapshot.fetch(
-        f"""
-        SELECT count(*), count_if(severity >= {Severity.ERROR:d}) FROM (
-            SELECT severity FROM {relation.table} WHERE {period.sql} AND NOT ({is_metric_sql(relation)})
-            LIMIT {MAX_FEED_EVENTS + 1}
-        )
-        """
-    )
-    return bool(events <= MAX_FEED_EVENTS and (errors or 0) <= MAX_FEED_ERRORS)
+@dataclass(eq=False)
+class Feed:
+    """What a source that is no table sent."""
+
+    relation: Relation
+    events: int = 0
+    errors: int = 0
+    """Both near the onset."""
+    announcements: list[str] = field(default_factory=list)
+    """Its types of event that announce a change."""
+
+    @property
+    def is_quiet(self) -> bool:
+        return 0 < self.events <= MAX_FEED_EVENTS and self.errors <= MAX_FEED_ERRORS
+
+
+async def read_feeds(snapshot: Snapshot, near: Period, uncounted: Collection[str]) -> list[Feed]:
+    """The quietest first."""
+    feeds = {each.stream.id: Feed(each) for each in snapshot.relations if each.max_events}
+
+    def columns(relation: Relation) -> str:
+        is_near = f"{near.sql} AND NOT ({is_metric_sql(relation)})"
+        is_near = "false" if relation.stream.name in uncounted else is_near
+        return f"source_id, type, count_if({is_near}), count_if({is_near} AND severity >= {Severity.ERROR:d})"
+
+    rows = await snapshot.fetch(Selection(snapshot).grouped(columns)) if feeds else []
+    for source_id, event_type, events, errors in rows:
+        feed = feeds[source_id]
+        feed.events, feed.errors = feed.events + (events or 0), feed.errors + (errors or 0)
+        feed.announcements += [event_type] if _ANNOUNCEMENT.search(event_type) else []
+    return sorted(feeds.values(), key=lambda feed: feed.events)
 
 
 async def read_edits(
@@ -90,7 +112,7 @@ async def read_edits(
     period: Period,
     owner: Owner | None,
     *,
-    announcements_only: bool = False,
+    types: Collection[str] = (),
     arrivals: Arrivals = (),
 ) -> list[Edit]:
     """The affected entities' edits are read apart, so that no amount of other churn crowds them out."""
@@ -98,11 +120,8 @@ async def read_edits(
     entity = relation.value(owner.name) if owner else "NULL::VARCHAR"
     is_hit = f"({entity} IN {keys_sql(owner.population.hit)}) IS TRUE" if owner else "false"
     wanted = f"op IS DISTINCT FROM 'gap' AND NOT ({is_metric_sql(relation)})"
-    if announcements_only:
-        types = await snapshot.fetch(f"SELECT DISTINCT type FROM {table}")
-        if not (announcing := [quote(name) for (name,) in types if _ANNOUNCEMENT.search(name)]):
-            return []
-        wanted += f" AND type IN ({', '.join(announcing)})"
+    if types:
+        wanted += f" AND type IN ({', '.join(map(quote, types))})"
     has_versions = bool(relation.stream.profile.shape.keys)
     row = f"hash({row_id_sql(relation)})" if has_versions else "seq"
     limit = MAX_ROWS if role_of(relation.stream) == "table" else MAX_FEED_EVENTS

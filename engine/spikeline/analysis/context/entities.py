@@ -13,7 +13,6 @@ from spikeline.analysis.conventions import sender_name
 from spikeline.analysis.dimensions import dimensions_of
 from spikeline.analysis.parameters import PARAMETERS
 from spikeline.analysis.segments import Segments
-from spikeline.store.columnar.sql import quote
 from spikeline.timeline.current_rows import current_sql
 from spikeline.timeline.entities import Entities
 from spikeline.timeline.relation import TOTAL_SQL, Relation, Snapshot
@@ -102,7 +101,7 @@ class EntityCounter:
 
         def columns(relation: Relation) -> str:
             name, cases = names[relation.stream.name], comparison.signal.cases_sql(relation)
-            entity = f"nullif(key, {quote(relation.stream.name)})" if name == "key" else relation.value(name)
+            entity = "nullif(key, source_name)" if name == "key" else relation.value(name)
             return f"""
                 {entity} AS entity, {during} AS during, {is_inside(relation)} AS inside, sum({cases}) AS cases,
                 sum({TOTAL_SQL}) AS events,
@@ -121,7 +120,7 @@ class EntityCounter:
         keys, *tallies = (
             await comparison.view.snapshot.fetch_arrays(
                 f"""
-                SELECT entity, {listed} FROM ({comparison.union(columns, tail="GROUP BY 1, 2, 3")})
+                SELECT entity, {listed} FROM ({comparison.grouped(columns)})
                 WHERE entity IS NOT NULL GROUP BY entity ORDER BY sum_0 DESC, sum_1 DESC, entity LIMIT {MAX_ENTITIES}
                 """
             )

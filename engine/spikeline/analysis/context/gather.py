@@ -1,12 +1,12 @@
 """Joins an incident's entities to the other sources: their rows, what those share, and what changed."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from itertools import chain
 
 from spikeline.analysis.concurrency import for_each
-from spikeline.analysis.context.changes import Edit, is_quiet, is_timed_by_creation, read_edits
+from spikeline.analysis.context.changes import Edit, Feed, is_timed_by_creation, read_edits, read_feeds
 from spikeline.analysis.context.populations import Population, owner_of
 from spikeline.analysis.context.rows import MAX_ROWS, latest_rows, shown_row
 from spikeline.analysis.context.traits import MAX_VERSIONS, SharedValue, shared_values
@@ -23,6 +23,7 @@ from spikeline.timeline.relation import Relation, Snapshot, snapshot
 CHANGES_LOOKBACK = timedelta(hours=1)
 ALERT_DELAY = timedelta(minutes=10)
 """An alert waits some minutes before it fires."""
+MAX_QUIET_FEEDS = 12
 MAX_AFFECTED = 20
 MAX_TRAITS = 3
 AFFECTED_CHARACTERS = 2_800
@@ -39,6 +40,8 @@ class Surroundings:
     """Over all time."""
     failing: Collection[str] = ()
     """The sources whose events are the incident, and so are not its context."""
+    unread_feeds: list[str] = field(default_factory=list)
+    """The quiet sources past MAX_QUIET_FEEDS, of which `edits` read only the announcements."""
 
     @property
     def _tables(self) -> list[Relation]:
@@ -61,12 +64,13 @@ class Surroundings:
             edits += await read_edits(self.tables, table, near, owner, arrivals=arrivals)
         feeds = [stream for stream in self.streams if role_of(stream) in ("log", "alert")]
 
-        async def from_feed(feed: Relation) -> list[Edit]:
-            stream, owner = feed.stream, owner_of(feed, populations, self.entities)
+        async def from_feed(sent: Feed) -> list[Edit]:
+            feed, stream = sent.relation, sent.relation.stream
+            owner = owner_of(feed, populations, self.entities)
             if role_of(stream) == "alert":
                 return await read_edits(recent, feed, with_alerts, owner)
-            if stream.name in self.failing or not await is_quiet(recent, feed, near):
-                return await read_edits(recent, feed, near, owner, announcements_only=True)
+            if sent not in quiet[:MAX_QUIET_FEEDS]:
+                return await read_edits(recent, feed, near, owner, types=sent.announcements)
             if not stream.profile.shape.keys:
                 return await read_edits(recent, feed, near, owner)
             # Its items' earlier versions may be of any age.
@@ -74,7 +78,14 @@ class Surroundings:
                 return await read_edits(history, history.of(stream), near, owner)
 
         async with snapshot(self.store, feeds, *with_alerts) as recent:
-            from_feeds = await for_each(from_feed, (each for each in recent.relations if each.max_events))
+            logs = await read_feeds(recent, near, uncounted=set(self.failing))
+            alerts = [each for each in logs if role_of(each.relation.stream) == "alert"]
+            quiet = [each for each in logs if each.is_quiet and each not in alerts]
+            self.unread_feeds.extend(each.relation.stream.name for each in quiet[MAX_QUIET_FEEDS:])
+            wanted = [
+                each for each in logs if each.announcements or each in [*alerts, *quiet[:MAX_QUIET_FEEDS]]
+            ]
+            from_feeds = await for_each(from_feed, wanted)
         return [*edits, *chain.from_iterable(from_feeds)]
 
     def unread(self, populations: Sequence[Population], edits: Sequence[Edit]) -> list[str]:
@@ -89,6 +100,7 @@ class Surroundings:
         return [
             *(f"the earlier changes in {name} (too many)" for name in busy),
             *(f"what the rows of {name} have in common (too many)" for name in large),
+            *([f"changes in {len(self.unread_feeds)} more quiet sources"] if self.unread_feeds else []),
         ]
 
     async def traits(self, populations: Sequence[Population]) -> list[SharedValue]:

@@ -117,7 +117,7 @@ def _wordings_sql(view: View, periods: list[Period], *, in_full: bool) -> str:
         """
 
     wanted = "true" if in_full else f"severity >= {Severity.WARNING:d}"
-    events = view.during(*periods).union(columns, f"{part} IS NOT NULL", wanted)
+    events = view.during(*periods).union(columns, f"{part} IS NOT NULL", wanted, row_wise=True)
     recent = f"FILTER (part <> {_BASELINE})"
     return f"""
         SELECT wording, {clip_sql("min(message)")}, max(severity), min(time) {recent},

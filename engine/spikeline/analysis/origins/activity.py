@@ -40,7 +40,8 @@ async def read_activity(events: Events) -> list[Activity]:
     rows = events.where(lambda _: "true").union(
         lambda relation: (
             f"{events.columns(relation)}, {type_sql(relation)} AS type, source_id, time, {TOTAL_SQL} AS total"
-        )
+        ),
+        row_wise=True,
     )
     found = await events.selection.snapshot.fetch(
         f"""

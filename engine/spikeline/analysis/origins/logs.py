@@ -53,7 +53,8 @@ async def read_timings(events: Events) -> Timings:
     rows = await logs.snapshot.fetch(
         f"""
         SELECT service, field, operation_field, operation, during, {Durations.sql("ms", "1")}
-        FROM ({logs.union(columns)}) WHERE ms BETWEEN 0 AND 1e12 GROUP BY ALL ORDER BY count(*) DESC, 1, 4
+        FROM ({logs.union(columns, row_wise=True)}) WHERE ms BETWEEN 0 AND 1e12
+        GROUP BY ALL ORDER BY count(*) DESC, 1, 4
         LIMIT {MAX_OPERATIONS}
         """
     )

@@ -48,7 +48,8 @@ async def read_failures(events: Events, parameters: OriginParameters) -> Failure
 async def _common_messages(events: Events) -> dict[str, list[str]]:
     logs = events.where(lambda relation: f"{events.window.sql} AND {is_log_sql(relation)}")
     rows = logs.union(
-        lambda relation: f"{events.columns(relation)}, left({relation.full_text}, 300) AS message"
+        lambda relation: f"{events.columns(relation)}, left({relation.full_text}, 300) AS message",
+        row_wise=True,
     )
     sql = f"SELECT service, approx_top_k(message, {MESSAGES_PER_SERVICE}) FROM ({rows}) WHERE failures > 0 GROUP BY 1"
     return dict(await logs.snapshot.fetch(sql))
@@ -56,7 +57,8 @@ async def _common_messages(events: Events) -> dict[str, list[str]]:
 
 async def _first_seen(events: Events, parameters: OriginParameters) -> dict[str, float]:
     rows = events.where(is_log_sql).union(
-        lambda relation: f"{events.columns(relation)}, time, {wording_sql(relation)} AS wording"
+        lambda relation: f"{events.columns(relation)}, time, {wording_sql(relation)} AS wording",
+        row_wise=True,
     )
     sql = f"""
         SELECT service, epoch(min(first)) FROM (
