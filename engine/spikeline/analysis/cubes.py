@@ -83,7 +83,7 @@ async def fetch_cubes(comparison: Comparison, grid: Grid, counts: Mapping[str, C
     sql = comparison.grouped(
         columns,
         lambda each: f"{samples[each].total} > 0",
-        lambda each: f"hash(seq) % {_HASH_RANGE} < {_HASH_RANGE} * {samples[each].chance}",
+        lambda each: f"(hash(seq) & {_HASH_RANGE - 1}) < {_HASH_RANGE} * {samples[each].chance}",
     )
     # The order breaks ties between causes.
     fetched = await comparison.view.snapshot.fetch_arrays(

@@ -58,6 +58,7 @@ def rank_edits(
     concerned = {each.kind: hit[each.kind] or set(each.keys) for each in populations}
     places = {"service", *(each.kind for each in populations if each.is_place)}
     named = [blamed, *(each.hit[:100] for each in populations[:1])]
+    named = [list(map(_comparable, group)) for group in named]
     groups: dict[GroupName, _Group] = defaultdict(_Group)
     mentions = [_mention(edit, named) for edit in edits]
     row_names = shared_row_names(edits)
@@ -209,7 +210,7 @@ def _without_unique_values(names: list[list[GroupName]]) -> list[list[GroupName]
 
 
 def _mention(edit: Edit, named: Sequence[Collection[str]]) -> float:
-    """How much of what failed the edit names, from 0 to 1."""
+    """How much of what failed the edit names, from 0 to 1. `named` is in comparable form."""
     if edit.role == "table" and edit.owner:
         values = {str(after) for _, after in (edit.diff or {}).values()}
     else:
@@ -217,7 +218,7 @@ def _mention(edit: Edit, named: Sequence[Collection[str]]) -> float:
     # A number, or a short value, turns up anywhere.
     values = {_comparable(value) for value in values if len(value) > 2 and not value.isdigit()}
     return max(
-        (sum(_comparable(value) in values for value in group) / len(group) for group in named if group),
+        (sum(map(values.__contains__, group)) / len(group) for group in named if group),
         default=0,
     )
 

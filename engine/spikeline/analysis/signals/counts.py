@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,6 @@ from spikeline.analysis.views import View
 from spikeline.core.severity import Severity
 from spikeline.store.columnar.part import Part
 from spikeline.timeline.aggregates.minute_counts import known_counts
-from spikeline.timeline.filter import any_of
 from spikeline.timeline.relation import TOTAL_SQL, Relation
 
 MAX_SERVICES = 500
@@ -68,35 +67,40 @@ async def count_sources(errors: Signal, grid: Grid) -> list[SourceCounts]:
             (counted if is_counted else uncounted).append((relation, part))
 
     def is_warning(relation: Relation) -> str:
+        no_case = f"severity < {Severity.ERROR:d}"
+        if errors.bad is not None:
+            no_case = f"({errors.is_case_sql(relation)}) IS NOT TRUE"
         # An event that counts its own errors also stands for successes, whatever its severity.
-        is_case = errors.is_case_sql(relation)
-        return f"severity >= {Severity.WARNING:d} AND errors IS NULL AND ({is_case}) IS NOT TRUE"
+        return f"severity >= {Severity.WARNING:d} AND {no_case} AND errors IS NULL"
 
     def is_rejection(relation: Relation) -> str:
         signal = rejections_of(view, relation)
         return signal.is_case_sql(relation) if signal else "false"
 
-    def columns(relation: Relation, totals: str, cases: str) -> str:
+    def columns(relation: Relation, amounts: Sequence[str]) -> str:
         name = sender_name(relation)
-        return f"""
-            source_id, {relation.value(name) if name else "NULL::VARCHAR"} AS service, {grid.bucket_sql} AS bucket,
-            sum({totals})::DOUBLE AS events, sum({cases})::DOUBLE AS cases,
-            sum(CASE WHEN {is_warning(relation)} THEN {TOTAL_SQL} ELSE 0 END)::DOUBLE AS warnings,
-            sum(CASE WHEN {is_rejection(relation)} THEN {TOTAL_SQL} ELSE 0 END)::DOUBLE AS rejections
-        """
+        service = relation.value(name) if name else "NULL::VARCHAR"
+        sums = ", ".join(f"sum({amount})::DOUBLE" for amount in amounts)
+        return f"source_id, {service} AS service, {grid.bucket_sql} AS bucket, [{sums}] AS sums"
+
+    def all_columns(relation: Relation) -> str:
+        others = (
+            f"CASE WHEN {test(relation)} THEN {TOTAL_SQL} ELSE 0 END" for test in (is_warning, is_rejection)
+        )
+        return columns(relation, [TOTAL_SQL, errors.cases_sql(relation), *others])
 
     scans = [
-        events.in_files(uncounted).grouped(lambda each: columns(each, TOTAL_SQL, errors.cases_sql(each))),
-        events.in_files(counted).grouped(
-            lambda each: columns(each, "0", "0"), lambda each: any_of([is_warning(each), is_rejection(each)])
-        ),
+        events.in_files(uncounted).grouped(all_columns),
+        # Apart, each condition is applied while the file is read, which is several times quicker.
+        events.in_files(counted).grouped(partial(columns, amounts=["0", "0", TOTAL_SQL, "0"]), is_warning),
+        events.in_files(counted).grouped(partial(columns, amounts=["0", "0", "0", TOTAL_SQL]), is_rejection),
     ]
     rows = defaultdict(list)
     if cells := " UNION ALL ".join(filter(None, scans)):
         for source_id, *row in await view.snapshot.fetch(
             f"""
-            SELECT source_id, service, list(bucket), list([events, cases, warnings, rejections]) FROM ({cells})
-            GROUP BY source_id, service ORDER BY sum(cases) DESC, sum(events) DESC, service
+            SELECT source_id, service, list(bucket), list(sums) FROM ({cells})
+            GROUP BY source_id, service ORDER BY sum(sums[2]) DESC, sum(sums[1]) DESC, service
             """
         ):
             rows[source_id].append(row)

@@ -16,4 +16,4 @@ def sample_step(relation: Relation, period: Period) -> int:
 
 def sample_sql(relation: Relation, period: Period) -> str:
     step = sample_step(relation, period)
-    return f"hash(seq) % {step} = 0" if step > 1 else "true"
+    return f"hash(seq) < {2**64 // step}::UBIGINT" if step > 1 else "true"

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import cache
 from typing import Literal
 
 import numpy as np
@@ -116,8 +117,11 @@ async def count_by_bucket(
 ) -> tuple[Floats, Floats]:
     """The cases and the totals, with a row for each segment. It takes one scan."""
 
+    filters = list(map(Filter.as_stored, segments))
+
+    @cache
     def is_in_each(relation: Relation) -> list[str]:
-        return [Filter.as_stored(segment).sql(relation) for segment in segments]
+        return [each.sql(relation) for each in filters]
 
     def columns(relation: Relation) -> str:
         return f"""

@@ -4,6 +4,8 @@ DuckDB parses a fraction into a double, so `5.50` would come back as `5.5`, and 
 happen, the value is read from a copy of the document in which every number is in quotes.
 """
 
+import re
+
 from spikeline.store.columnar.sql import quote
 
 Path = tuple[str, ...]
@@ -12,6 +14,7 @@ Path = tuple[str, ...]
 # All that comes before the next number outside a string, and then that number.
 _UP_TO_NUMBER = r'((?:"(?:[^"\\]|\\.)*"|[^"\d-])*)(-?\d[\d.eE+-]*)'
 _MAX_PARSED_VALUES = 100_000
+_PLAIN_KEY = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
 
 
 def pointer(path: Path) -> str:
@@ -33,6 +36,14 @@ def with_quoted_numbers(document: str) -> str:
 def scalar_or(exact: str, parsed: str) -> str:
     """Chooses between a value read with quoted numbers, which is right unless it is an array or object, and without."""
     return f"CASE WHEN {exact} IS NULL OR {exact} ^@ '{{' OR {exact} ^@ '[' THEN {parsed} ELSE {exact} END"
+
+
+def may_have(document: str, path: Path) -> str:
+    """True at least wherever the path has a value. It is far quicker than parsing."""
+    # A number may be an array's index, and a key may be spelt with escapes.
+    keys = (quote(f'"{key}"') for key in path if _PLAIN_KEY.fullmatch(key))
+    has_keys = " AND ".join(f"contains({document}, {key})" for key in keys) or "true"
+    return rf"({has_keys} OR contains({document}, '\u'))"
 
 
 def text_at(document: str, path: Path) -> str:

@@ -187,7 +187,7 @@ class Part:
             return json_sql.text_at(self.payload(), path)
         if not self._raw() or (self.layout.fields_complete and not self._is_listed(path)):
             return None
-        return json_sql.text_at("raw", path)
+        return f"CASE WHEN {json_sql.may_have('raw', path)} THEN {json_sql.text_at('raw', path)} END"
 
     def _is_listed(self, path: json_sql.Path) -> bool:
         return any(path[: len(seen.path)] == seen.path[: len(path)] for seen in self.layout.fields)
