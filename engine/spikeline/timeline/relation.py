@@ -30,7 +30,7 @@ from spikeline.timeline.derived import Derived
 from spikeline.timeline.event_files import EventFiles, SeqRange, Wanted, load_files
 from spikeline.timeline.field_info import known_scale
 from spikeline.timeline.profile import OWN_NAMES, Stream
-from spikeline.timeline.source_table import SourceTable, definition
+from spikeline.timeline.source_table import SourceTable, definition, unless_found_deleted
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -167,9 +167,11 @@ class Relation(SourceTable):
 
     def _field(self, reading: str, field: str, *arguments: object) -> str:
         """`reading` names a method that both `Part` and `ChangedField` have."""
-        if changed := self._changed(field):
-            return self._column(ChangedField.read, changed, reading, *arguments)
-        return self._column(getattr(Part, reading), _paths(field), *arguments)
+        changed = self._changed(field)
+        read = (ChangedField.read, changed, reading) if changed else (getattr(Part, reading), _paths(field))
+        if self.hides_deleted_values:
+            return self._column(unless_found_deleted, *read, *arguments)
+        return self._column(*read, *arguments)
 
     def _changed(self, field: str) -> ChangedField | None:
         profile = self.stream.profile

@@ -15,7 +15,7 @@ names, and then defines those that a query mentions, file by file:
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from spikeline.core.masking import mask_text
@@ -62,6 +62,13 @@ class SourceTable:
     def fields_complete(self) -> bool:
         """Whether no event has a field that `fields` lacks."""
         return all(part.layout.fields_complete for part in self.files.parts)
+
+    @property
+    def hides_deleted_values(self) -> bool:
+        """A delete that a poll found in a table with no key holds the whole row, for sinks. To a question it has no
+        fields, or pruning old errors would look like a burst of new ones."""
+        profile = self.stream.profile
+        return self.stream.masks and profile.kind == "table" and not profile.shape.keys
 
     def table_within(self, seqs: Sequence[range]) -> str:
         """Like `table`, with only the events that have these numbers. The other files are not opened."""
@@ -138,8 +145,14 @@ class SourceTable:
             return changed.text(part) if changed else part.text(field_paths(field))
 
         if profile.reading.former:
-            columns["severity"] = severity_sql(profile.reading, self.fields, field_text, "severity")
-            columns["text"] = text_sql(profile.reading, self.fields, field_text, columns["text"])
+            is_hidden = self.hides_deleted_values
+            read = (
+                partial(unless_found_deleted, part, lambda _, field: field_text(field))
+                if is_hidden
+                else field_text
+            )
+            columns["severity"] = severity_sql(profile.reading, self.fields, read, "severity")
+            columns["text"] = text_sql(profile.reading, self.fields, read, columns["text"])
         if label := profile.primary:
             stored = None if profile.rekeyed or self._may_cut_out_secrets(label) else columns["key"]
             columns["key"] = self._derived(field_text).key(label, name, stored)
@@ -151,6 +164,13 @@ class SourceTable:
         """Whether its pattern reads a field that holds secrets. A delete has no such field to mask its key by."""
         field = self.fields.get(label.read_field or "") if label.pattern and self.stream.masks else None
         return bool(field and any(mask_text(example) != example for example in field.examples))
+
+
+def unless_found_deleted(part: Part, read: Callable[..., str], *arguments: object) -> str:
+    value = read(part, *arguments)
+    if not part.layout.may_have_deletes:
+        return value
+    return f"CASE WHEN op IS DISTINCT FROM 'delete' OR mark IS NULL THEN {value} END"
 
 
 def definition(

@@ -157,3 +157,4 @@ async def test_a_view_with_a_clock_column_has_its_backdated_changed_and_deleted_
     )
     await source.expect(ROWS + 5, "aged")
     await until_current_equals(source, app, "SELECT id, status FROM aged ORDER BY id")
+    assert [event["op"] for event in await source.agent.all_events(where={"id": 2})] == ["upsert"]

@@ -13,13 +13,12 @@ from itertools import compress
 import msgspec
 import numpy as np
 
-from spikeline.core.errors import InvalidInput
 from spikeline.core.severity import Severity
 from spikeline.core.times import now
 from spikeline.sources.postgres import stored_copies
 from spikeline.sources.postgres.cursor import Cursor
 from spikeline.sources.postgres.database import BULK, Database
-from spikeline.sources.postgres.deletes import Suspects
+from spikeline.sources.postgres.deletes import Suspects, TooManyRows
 from spikeline.sources.postgres.events import EventSql
 from spikeline.sources.postgres.framing import TextFraming, unescaped
 from spikeline.sources.postgres.key_lookup import Page, require_all_rows_visible
@@ -38,6 +37,7 @@ from spikeline.timeline.current_rows import COPY_MISSING_MARK, MISSING_MARK
 from spikeline.timeline.row_digests import digest_of
 from spikeline.writer.copy import Rows
 
+_DELETED = "The row was deleted or replaced."
 _GONE, _NEW = "gone", "new"
 """A page's entries are (_GONE, the event's number, the delete's mark) and (_NEW, a digest, the event as COPY text)."""
 
@@ -93,9 +93,9 @@ class KeylessDifferences:
     async def _copies(self) -> StoredCopies:
         async with self.stored.events() as events:
             if events.relation.max_events > stored_copies.MAX_EVENTS:
-                raise InvalidInput(
-                    f"With no key, that works for up to {stored_copies.MAX_EVENTS:,} events. Give the table a primary "
-                    "key, or use mode: replication. New rows are still read."
+                raise TooManyRows(
+                    f"With no key, deleted and replaced rows are found only up to {stored_copies.MAX_EVENTS:,} events, "
+                    "so they now stay among the current rows. Give the table a primary key, or use mode: replication."
                 )
             copies = StoredCopies(self.plan, await expired_digesters(events))
             await copies.load(events)
@@ -127,7 +127,7 @@ async def deletes_of(events: StoredEvents, marks: dict[int, str | None]) -> list
             Severity.INFO,
             key,
             type,
-            None,
+            _DELETED,
             msgspec.json.encode(row).decode(),
             "delete",
             mark=marks[seq],

@@ -76,6 +76,8 @@ class Reader:
 
     @property
     def guarantee(self) -> str:
+        if self._deletes.limitation:
+            return f"best effort: new rows are stored once. {self._deletes.limitation}"
         misses_old_rows = not self._can_find_old_rows and self.position.finalized_up_to != START
         return self._table.writers.guarantee(self._cursor.plan, misses_old_rows=misses_old_rows)
 

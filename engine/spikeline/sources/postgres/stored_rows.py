@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import msgspec
@@ -104,7 +104,7 @@ class StoredRows:
     async def events(self) -> AsyncIterator[StoredEvents]:
         async with self.store.control() as connection:
             streams = await load_streams(connection, [self.source.name])
-        stream = next(stream for stream in streams if stream.id == self.source.id)
+        stream = next(replace(stream, masks=False) for stream in streams if stream.id == self.source.id)
         async with snapshot(self.store, [stream]) as events:
             [relation] = events.relations
             rows = f"FROM {relation.table} WHERE op IN ('upsert', 'insert', 'update', 'delete')"
