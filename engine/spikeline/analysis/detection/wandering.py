@@ -55,11 +55,12 @@ def against_walk(points: Floats, window: Mask, baseline: Mask) -> float:
     if len(steps) < 2:
         return 0
     # What has dropped through most of its range has no trend, wherever in a tooth the baseline ends.
-    has_dropped = -steps.min() > np.ptp(points[baseline]) / 2
+    has_dropped = bool(-steps.min() > np.ptp(points[baseline]) / 2)
     move = _quickest_move(points, window, 0 if has_dropped else max(float(steps.mean()), 0))
     every = np.diff(points)
     step = _MAD_TO_DEVIATION * float(np.median(np.abs(every - np.median(every))))
-    return _by_students_t(move, step, len(every)) + _return_to_mean(points[baseline], steps)
+    found = _by_students_t(move, step, len(every)) + _return_to_mean(points[baseline], steps)
+    return found + has_dropped * _mostly_rises(every)
 
 
 def _highest(points: Floats, buckets: Mask) -> Floats:
@@ -80,6 +81,12 @@ def _quickest_move(points: Floats, window: Mask, trend: float) -> float:
 
 def _by_students_t(move: float, step: float, freedom: float) -> float:
     return freedom / 2 * log1p(move**2 / (step**2 + _LEAST_STEP**2) / freedom)
+
+
+def _mostly_rises(steps: Floats) -> float:
+    """A sign test. A walk goes up half of the time, and a sawtooth at all but its drops."""
+    ups, downs = int((steps > 0).sum()), int((steps < 0).sum())
+    return sum(count * log(2 * count / (ups + downs)) for count in (ups, downs) if count) * (ups > downs)
 
 
 def _return_to_mean(points: Floats, steps: Floats) -> float:
