@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from spikeline.analysis.concurrency import both_results, for_each
-from spikeline.analysis.context.changes import MAX_FEED_EVENTS
 from spikeline.analysis.context.gather import Surroundings
 from spikeline.analysis.conventions import service_name
 from spikeline.analysis.explanation import IncidentFacts, Subject, explain, with_suspects
@@ -17,6 +16,7 @@ from spikeline.analysis.incidents import Incident, calm_period, incidents_of
 from spikeline.analysis.models import Findings, Investigation
 from spikeline.analysis.onsets import from_onset_of_cause
 from spikeline.analysis.origins import Origins, Question, find_origins
+from spikeline.analysis.parameters import PARAMETERS
 from spikeline.analysis.periods import MINUTE, Period
 from spikeline.analysis.ranges import Asked, asked_of
 from spikeline.analysis.report.details import in_detail
@@ -41,7 +41,7 @@ from spikeline.timeline.templates import with_templates
 
 MIN_SHARED_WINDOW = 3 * MINUTE
 MAX_BASELINE_EVENTS = 500_000
-MIN_BASELINE_BUCKETS = 5
+MIN_KEPT_BUCKETS = 5
 
 
 class _Detection(NamedTuple):
@@ -139,16 +139,16 @@ def _subject(asked: Asked, surveys: list[Survey], incidents: list[Incident], eve
     if incidents:
         main = incidents[0]
         own = next(each for each in surveys if each.scan.grid == main.lead.grid)
-        baseline = _affordable(own, main.baseline)
+        baseline = _trimmed(own, main.baseline)
         return Subject(replace(own, errors=own.errors.in_snapshot(events)), main.lead, main.window, baseline)
     assert asked.fixed
     grid = surveys[0].scan.grid
     filled = np.any([np.zeros(grid.size), *(each.totals[0] for each in surveys[0].sources)], axis=0)
     baseline = calm_period(grid, filled, np.zeros_like(filled), asked.fixed)
-    return Subject(surveys[0], None, asked.fixed, _affordable(surveys[0], baseline))
+    return Subject(surveys[0], None, asked.fixed, _trimmed(surveys[0], baseline))
 
 
-def _affordable(survey: Survey, baseline: Period | None) -> Period | None:
+def _trimmed(survey: Survey, baseline: Period | None) -> Period | None:
     """The end of a baseline that holds more events than any comparison needs. Each later step scans it."""
     grid = survey.scan.grid
     if not baseline or baseline.since < grid.start:
@@ -157,14 +157,14 @@ def _affordable(survey: Survey, baseline: Period | None) -> Period | None:
     # An event that stands for many costs no more than one.
     uncounted = [each for each in survey.sources if not each.relation.stream.profile.reading.count_field]
     events = np.sum([np.zeros(grid.size), *(each.totals[0] for each in uncounted)], axis=0)[buckets]
-    kept = max(int((np.cumsum(events[::-1]) <= MAX_BASELINE_EVENTS).sum()), MIN_BASELINE_BUCKETS)
+    kept = max(int((np.cumsum(events[::-1]) <= MAX_BASELINE_EVENTS).sum()), MIN_KEPT_BUCKETS)
     return grid.period(max(buckets.start, buckets.stop - kept), buckets.stop)
 
 
 def _has_services(events: Snapshot, survey: Survey) -> bool:
     """One log that names no service, with or without a feed of deploys, leaves nothing to choose from."""
     logs = [each for each in survey.sources if role_of(each.relation.stream) == "log"]
-    if sum(each.errors.any() or each.totals[0].sum() > MAX_FEED_EVENTS for each in logs) > 1:
+    if sum(each.errors.any() or each.totals[0].sum() > PARAMETERS.feed_events for each in logs) > 1:
         return True
     others = (
         each for each in events.relations if each.max_events and role_of(each.stream) in ("log", "metric")

@@ -95,6 +95,14 @@ class Parameters:
     """Many metrics count as this power of their number, since some of them swing further than any model expects."""
     walk_step: float = 0.04
     """The most that a healthy gauge wanders in a bucket, as a standard deviation of its log."""
+    least_step: float = 0.01
+    """The least that it is taken to wander, however smooth it is."""
+    idle_level: float = 0.1
+    """The share of a gauge's usual size below which its readings count as alike."""
+    gauge_off_share: float = 2 / 3
+    """The share of a window's buckets in which a gauge must be off its baseline."""
+    partial_evidence: float = 0.5
+    """The share of the needed evidence that a first look at a series must show, and an anomaly within the range."""
     min_excess: int = 6
     """An anomaly in a count is at least this many events."""
     min_buckets: int = 3
@@ -198,6 +206,10 @@ class Parameters:
     """A source with this share of the change is also searched alone."""
     weak_strength: float = 3.0
     """A cause with less strength is called weak."""
+    told_strength: float = 1.0
+    """With no cause, a candidate with this strength is named in the summary."""
+    errors_to_compare: int = 30
+    """Where only errors are logged, it takes this many in the baseline to say that a rise is everywhere."""
 
     # Entities
     spared_shape: float = 10
@@ -206,7 +218,9 @@ class Parameters:
     own_message_share: float = 0.8
     """New messages that make up this share of the excess tell the entities that were hit from the others."""
     vouching_share: float = 0.6
-    """A row change vouches for the entities that had it, if this share of the hit ones had it, and of the rest fail."""
+    """A row change vouches for the entities that had it, if they hold this share of the excess, and as many fail..."""
+    member_lift: float = 2.0
+    """...this many times more than usual."""
     common_share: float = 0.8
     """The share of affected entities that must have a value for it to be in common."""
     trait_evidence: float = 2.5
@@ -217,13 +231,25 @@ class Parameters:
     """How many times more frequent a known message must become to be listed."""
     common_message_share: float = 0.1
     """New errors with this share of the commonest one's count are listed by their first time."""
+    message_lead: timedelta = timedelta(minutes=10)
+    """How long before the onset a message may have led to it."""
+    change_lookback: timedelta = timedelta(hours=1)
+    alert_delay: timedelta = timedelta(minutes=10)
+    """How long before the onset changes are sought, and how long after it alerts, which wait before they fire."""
+    feed_events: int = 200
+    feed_errors: int = 5
+    """A source with more events or errors than this near the onset is a log, and no feed of changes."""
+    routine_repeats: int = 20
+    """A line that such a feed has more often than this is its routine, and no change."""
     unrelated_worth: float = 0.25
     """What a change is worth when nothing ties it to the failure but its time. One to just the hit entities adds 1."""
     doubtful_worth: float = 0.4
     """What is left of the worth of an event that may be no change at all."""
     min_worth: float = 0.06
     change_half_life: timedelta = timedelta(minutes=15)
-    """How quickly a change loses worth with its distance from the onset."""
+    """How quickly a change loses worth with its distance from the onset..."""
+    distant_worth: float = 0.3
+    """...and the share that it never loses."""
 
 
 PARAMETERS = Parameters()

@@ -9,6 +9,7 @@ from typing import Any
 import anyio.to_thread
 
 from spikeline.analysis.context.populations import Owner, keys_sql
+from spikeline.analysis.parameters import PARAMETERS
 from spikeline.analysis.periods import Period
 from spikeline.analysis.roles import Role, role_of
 from spikeline.core.masking import mask
@@ -26,9 +27,6 @@ from spikeline.timeline.wordings import numbers_sql
 
 MAX_ROWS = 1_500
 """Read from each table for the affected entities, and as many again for the others."""
-# A source with more events or errors than this near the onset is a log, and no feed of changes.
-MAX_FEED_EVENTS = 200
-MAX_FEED_ERRORS = 5
 
 _ANNOUNCEMENT = re.compile("(?i)deploy|release|roll_?(out|back)|migrat|config|flag|restart|incident|maint")
 _CLOCK_FIELD = re.compile(r"(?i:(updated|modified|changed|synced)(_?(at|on|time))?|last_?update)$")
@@ -86,7 +84,7 @@ class Feed:
 
     @property
     def is_quiet(self) -> bool:
-        return 0 < self.events <= MAX_FEED_EVENTS and self.errors <= MAX_FEED_ERRORS
+        return 0 < self.events <= PARAMETERS.feed_events and self.errors <= PARAMETERS.feed_errors
 
 
 async def read_feeds(snapshot: Snapshot, near: Period, uncounted: Collection[str]) -> list[Feed]:
@@ -124,7 +122,7 @@ async def read_edits(
         wanted += f" AND type IN ({', '.join(map(quote, types))})"
     has_versions = bool(relation.stream.profile.shape.keys)
     row = f"hash({row_id_sql(relation)})" if has_versions else "seq"
-    limit = MAX_ROWS if role_of(relation.stream) == "table" else MAX_FEED_EVENTS
+    limit = MAX_ROWS if role_of(relation.stream) == "table" else PARAMETERS.feed_events
     chosen = await snapshot.fetch(
         f"""
         SELECT seq, row, changed_at, entity, greatest(count(*) OVER (PARTITION BY is_hit) / {limit}, 1) FROM (

@@ -58,8 +58,9 @@ class EntityCounter:
         found = [await self._count(*each) for each in self._kinds(entities, known)]
         found = [each for each in found if each.keys]
         found.sort(key=lambda each: ("key" not in each.names.values(), -each.tallies.cases.sum()))
-        if any(each.hit and not each.is_place for each in found):
-            found.sort(key=lambda each: each.is_place)
+        if any(each.is_place for each in found):
+            # Who was hit comes before where, but one service among several says more than nearly all the tenants.
+            found.sort(key=lambda each: (not each.hit, not each.is_partly_hit, each.is_place))
         # The list grows as it is walked, so links are followed for any number of steps.
         for child in found:
             for relation, kind, name in _links(child, entities, tables):

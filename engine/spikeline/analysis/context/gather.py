@@ -11,6 +11,7 @@ from spikeline.analysis.context.populations import Population, owner_of
 from spikeline.analysis.context.rows import MAX_ROWS, latest_rows, shown_row
 from spikeline.analysis.context.traits import MAX_VERSIONS, SharedValue, shared_values
 from spikeline.analysis.models import Affected
+from spikeline.analysis.parameters import PARAMETERS
 from spikeline.analysis.periods import Period, earlier
 from spikeline.analysis.roles import role_of
 from spikeline.core.replies import rounded, that_fit
@@ -20,9 +21,6 @@ from spikeline.timeline.entities import Entities
 from spikeline.timeline.profile import Stream
 from spikeline.timeline.relation import Relation, Snapshot, snapshot
 
-CHANGES_LOOKBACK = timedelta(hours=1)
-ALERT_DELAY = timedelta(minutes=10)
-"""An alert waits some minutes before it fires."""
 MAX_QUIET_FEEDS = 12
 MAX_AFFECTED = 20
 MAX_TRAITS = 3
@@ -52,9 +50,12 @@ class Surroundings:
     async def edits(self, populations: Sequence[Population], window: Period, width: timedelta) -> list[Edit]:
         # The onset is the start of a bucket, so what set it off may lie within that bucket.
         near = Period(
-            earlier(window.since, max(CHANGES_LOOKBACK, width)), window.since + min(width, window.length)
+            earlier(window.since, max(PARAMETERS.change_lookback, width)),
+            window.since + min(width, window.length),
         )
-        with_alerts = Period(near.since, max(near.until, min(window.since + ALERT_DELAY, window.until)))
+        with_alerts = Period(
+            near.since, max(near.until, min(window.since + PARAMETERS.alert_delay, window.until))
+        )
         edits = []
         for table in self._tables:
             owner, arrivals = owner_of(table, populations, self.entities), []

@@ -26,7 +26,7 @@ def with_changed_alike(population: Population, edits: Sequence[Edit]) -> Populat
             for name in by_new_value(edit, row_names):
                 alike[name].add(edit.owner)
     cases, expected = population.tallies.cases, population.expected
-    excess, is_raised = cases - expected, cases > 2 * expected
+    excess, is_raised = cases - expected, cases > PARAMETERS.member_lift * expected
     rows = {key: row for row, key in enumerate(population.keys)} if alike else {}
     for keys in alike.values():
         group = [rows[key] for key in keys if key in rows]

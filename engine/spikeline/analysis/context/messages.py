@@ -22,8 +22,6 @@ from spikeline.timeline.shown_events import clip_sql
 from spikeline.timeline.templates import mine_templates
 from spikeline.timeline.wordings import numbers_sql, wording_sql
 
-LEAD = timedelta(minutes=10)
-"""How long before the onset a message may have led to it."""
 MAX_EVENTS_IN_FULL = 60_000
 """Among more, only warnings and errors are read."""
 MAX_ERRORS = 60_000
@@ -69,7 +67,9 @@ async def new_messages(view: View, window: Period, baseline: Period | None, erro
     """`errors` are the view's counts, which say how much can be read."""
     if not baseline or not view.relations:
         return Messages()
-    lead = min(LEAD, baseline.length / 2) if baseline.until <= window.since else timedelta()
+    lead = (
+        min(PARAMETERS.message_lead, baseline.length / 2) if baseline.until <= window.since else timedelta()
+    )
     lead_start = window.since - lead // SECOND * SECOND
     end = window.since + _readable_length(window, min(errors.during.cases, errors.during.events))
     calm_end = min(baseline.until, lead_start) if lead else baseline.until

@@ -21,8 +21,6 @@ from spikeline.timeline.fields import flatten
 MAX_CHANGES = 4
 MAX_ALIKE = 2
 MAX_DIFF_FIELDS = 6
-MAX_REPEATS = 20
-"""A line that a quiet log has more often than this is its routine, and no change."""
 
 _COMMIT = re.compile(r"(?=\d*[a-f])(?:[0-9a-f]{8,12}|[0-9a-f]{40})")
 _DIGITS = re.compile(r"\d+")
@@ -101,7 +99,8 @@ def rank_edits(
         name = max(own_names, key=lambda name: worth(edit, groups[name]))
         score = worth(edit, groups[name]) + mention / max(groups[name].mentions, 1)
         score *= PARAMETERS.doubtful_worth if _is_doubtful(edit, announcers) else 1
-        score *= 0.3 + 0.7 * 0.5 ** (abs(onset - edit.time) / PARAMETERS.change_half_life)
+        nearness = 0.5 ** (abs(onset - edit.time) / PARAMETERS.change_half_life)
+        score *= nearness + (1 - nearness) * PARAMETERS.distant_worth
         if score >= PARAMETERS.min_worth:
             scored.append((edit.role == "alert" and edit.time >= onset, -score, edit.seq, name, edit))
     suspects, listed = [], Counter[GroupName]()
@@ -152,7 +151,7 @@ def _routine_lines(edits: Sequence[Edit]) -> set[tuple[str, int]]:
     """The source and number of each line that a quiet log keeps repeating, and of such a log's ordinary errors."""
     logged = [edit for edit in edits if edit.role == "log" and not (edit.is_announcement or edit.diff)]
     lines = [(edit.source, _DIGITS.sub("", edit.text or str(edit.payload))) for edit in logged]
-    repeated = {line for line, count in Counter(lines).items() if count > MAX_REPEATS}
+    repeated = {line for line, count in Counter(lines).items() if count > PARAMETERS.routine_repeats}
     sources = {source for source, _ in repeated}
     return {
         (edit.source, edit.seq)

@@ -52,7 +52,7 @@ def find_anomalies(panel: Panel, first: int = 0, tests: int | None = None) -> li
     bound = np.minimum(
         against_chance(panel, strongest, rest), (shift(panel, strongest, rest) / panel.drift) ** 2 / 2
     )
-    rows = np.flatnonzero(bound > needed / 2)
+    rows = np.flatnonzero(bound > needed * PARAMETERS.partial_evidence)
     if not len(rows):
         return []
     panel = panel.rows(rows)
@@ -165,7 +165,9 @@ def _judged(panel: Panel, window: Mask, baseline: Mask) -> Floats:
     usual, (values, exposure) = panel.level(baseline), panel.sums(window)
     off = (window & (panel.gains(usual, panel.level(window)) > 0)).sum(axis=1)
     if panel.distribution == "gauge":
-        matters = (off > 2 / 3 * exposure) & (baseline.sum(axis=1) >= PARAMETERS.min_gauge_baseline)
+        matters = (off > PARAMETERS.gauge_off_share * exposure) & (
+            baseline.sum(axis=1) >= PARAMETERS.min_gauge_baseline
+        )
     else:
         matters = np.abs(values - usual * exposure) >= PARAMETERS.min_excess
     return np.asarray(evidence(panel, window, baseline) * (matters & (off >= panel.min_buckets)))
@@ -188,7 +190,7 @@ def _shaped(series: Panel, row: int, anomalous: Mask, first: int, needed: float)
             # A window that is mostly history must also stand out in the part that was asked about.
             asked = window & between(first, buckets, buckets)
             [found], [found_in_range] = _judged(series, window, baseline), evidence(series, asked, baseline)
-            if found > needed and found_in_range > needed / 2:
+            if found > needed and found_in_range > needed * PARAMETERS.partial_evidence:
                 foot = onset(series, start, end, baseline, earliest)
                 end += series.direction > 0 and is_partly_raised(series, end, baseline)
                 before = baseline & ~between(foot, end, buckets)

@@ -65,7 +65,9 @@ def evidence(panel: Panel, window: Mask, baseline: Mask) -> Floats:
 def _allowing_for_walks(panel: Panel, window: Mask, baseline: Mask, found: Floats) -> Floats:
     """Lowers the evidence of gauges that may only have wandered, and raises that of those that left their range."""
     sizes = panel.values / _magnitude(panel, baseline)[:, None]
-    points = panel.direction * np.where(_is_signed(panel)[:, None], sizes, np.log(np.abs(sizes) + 0.1))
+    points = panel.direction * np.where(
+        _is_signed(panel)[:, None], sizes, np.log(np.abs(sizes) + PARAMETERS.idle_level)
+    )
     # A slow leak's window begins only halfway up, so the later half of its baseline is already raised.
     half = np.maximum(baseline.sum(axis=1, keepdims=True) // 2, PARAMETERS.min_gauge_baseline)
     early = baseline & (np.cumsum(baseline, axis=1) <= half)

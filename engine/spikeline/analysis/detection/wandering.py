@@ -15,7 +15,6 @@ from spikeline.analysis.arrays import Floats, Mask
 from spikeline.analysis.parameters import PARAMETERS
 
 _MAD_TO_DEVIATION = 1.4826
-_LEAST_STEP = 0.01
 
 
 def is_out_of_range(points: Floats, window: Mask, baseline: Mask) -> Mask:
@@ -80,7 +79,7 @@ def _quickest_move(points: Floats, window: Mask, trend: float) -> float:
 
 
 def _by_students_t(move: float, step: float, freedom: float) -> float:
-    return freedom / 2 * log1p(move**2 / (step**2 + _LEAST_STEP**2) / freedom)
+    return freedom / 2 * log1p(move**2 / (step**2 + PARAMETERS.least_step**2) / freedom)
 
 
 def _mostly_rises(steps: Floats) -> float:

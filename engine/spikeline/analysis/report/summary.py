@@ -31,8 +31,6 @@ from spikeline.analysis.signals.signal import Priority
 from spikeline.core.replies import clipped
 from spikeline.timeline.entities import identifies_itself
 
-MIN_ERRORS_TO_COMPARE = 30
-
 _EARLIER_DAYS = {DAY * days for days in (*RECENT_DAYS, LAST_WEEK)}
 _ROW_CHANGES = {"insert": "inserted", "update": "updated", "upsert": "written", "delete": "deleted"}
 
@@ -121,7 +119,9 @@ class Summary:
                 f"It comes from more events with {segment_text(found.grown)}, which always has more "
                 f"{signal.noun} than the rest."
             )
-        elif self.subject.lead and any(each.strength >= 1 for each in found.candidates[:1]):
+        elif self.subject.lead and any(
+            each.strength >= PARAMETERS.told_strength for each in found.candidates[:1]
+        ):
             yield f"It may lie in {segments_text(found.candidates[0].segments)}, but the evidence for that is weak."
         elif path := next(filter(None, map(ungrouped_path, found.comparison.view.relations)), None):
             yield (
@@ -146,7 +146,7 @@ class Summary:
     @property
     def _has_little_to_compare_with(self) -> bool:
         is_timed = self.subject.signal.is_errors and not self.found.errors.shows_traffic
-        return is_timed and self.found.error_counts.before.cases < MIN_ERRORS_TO_COMPARE
+        return is_timed and self.found.error_counts.before.cases < PARAMETERS.errors_to_compare
 
     def _cause(self, cause: RankedCause) -> str:
         signal = self.subject.signal
