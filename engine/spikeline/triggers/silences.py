@@ -16,6 +16,7 @@ from spikeline.triggers.windows import Windows, interval
 
 MIN_DELAY = timedelta(seconds=3)
 """An event that was stored this long after its time was not just stamped with the time of reading."""
+MAX_CHECK_GAP = timedelta(minutes=1)
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,9 @@ class Silences:
     async def _is_whole(self, relation: Relation, since: datetime) -> bool | None:
         """None if it has had no event since then."""
         arrival, error = await arrival_sql(self.store, relation, since, self.windows.at, timedelta(seconds=1))
-        came_late = f"time + {interval(error + MIN_DELAY)} < {arrival}"
+        # What was being stored as Spikeline stopped is late too, however it was dated.
+        stopped_by = since + min(self.windows.condition.span, MAX_CHECK_GAP)
+        came_late = f"time > {instant(stopped_by)} AND time + {interval(error + MIN_DELAY)} < {arrival}"
         # A poll sees only a row's last version, so the others may have filled the silence.
         misses_versions = "bool_or(op = 'upsert')"
         if relation.stream.profile.shape.keys:
