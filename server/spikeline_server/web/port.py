@@ -1,5 +1,6 @@
 """Listens on the HTTP port, which only one copy on a machine can hold."""
 
+import asyncio
 import errno
 import logging
 import socket
@@ -31,6 +32,11 @@ class _Server(uvicorn.Server):
     def capture_signals(self) -> Iterator[None]:
         """Signals are for the whole process to handle, since it has more to stop than this."""
         yield
+
+
+def _is_no_cancelled_request(record: logging.LogRecord) -> bool:
+    """uvicorn says how many requests outlasted the grace period, and then logs each as if it had crashed."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
 def listen(settings: Settings) -> socket.socket:
@@ -66,6 +72,7 @@ async def serve_port(engine: Engine, *, lives_with_client: bool) -> None:
                 timeout_keep_alive=75,
                 timeout_graceful_shutdown=GRACE_SECONDS,
             )
+            logging.getLogger("uvicorn.error").addFilter(_is_no_cancelled_request)
             server = _Server(config)
             stopped = anyio.Event()
 
