@@ -1,5 +1,7 @@
 """Fields that describe a failure or measure an event, and so are never offered as its cause."""
 
+from functools import lru_cache
+
 from spikeline.analysis.conventions import words
 from spikeline.normalize.layout import is_level
 
@@ -14,6 +16,7 @@ _LAST_WORDS = frozenset(
 )
 
 
+@lru_cache(maxsize=4096)
 def is_symptom(field: str) -> bool:
     """By its name. The search for causes finds the others by how they behave."""
     spelt = words(field).split()

@@ -70,7 +70,11 @@ async def latency_findings(scan: Scan, view: View) -> list[Finding]:
     else:
         scan.unchecked.append("latency (too little history)")
 
-    def subject(row: int) -> Subject:
+    # Many operations have too few slow events to matter, though they count as tests.
+    rows = np.flatnonzero(panel.values.sum(axis=1) >= PARAMETERS.min_excess)
+
+    def subject(index: int) -> Subject:
+        row = int(rows[index])
         each, factor = timed[row // len(factors)], factors[row % len(factors)]
         field, limit = each.duration.field, float(f"{each.usual * factor:.2g}")
         bad = {field: {"gte": int(limit) if limit.is_integer() else limit}}
@@ -79,14 +83,14 @@ async def latency_findings(scan: Scan, view: View) -> list[Finding]:
         return signal, own.in_segment(each.segment), each.segment
 
     def with_condition(finding: Finding) -> Finding:
-        place, factor = divmod(finding.anomaly.row, len(factors))
+        place, factor = divmod(int(rows[finding.anomaly.row]), len(factors))
         own = timed[place].relation, timed[place].duration
         operations = [
             each for each in timed if each.hash is not None and (each.relation, each.duration) == own
         ]
         return replace(finding, condition=_is_slow_for_its_operation(operations, factors[factor]))
 
-    findings = await scan.findings(panel, subject)
+    findings = await scan.findings(panel.rows(rows), subject, len(panel.values))
     return [with_condition(each) for each in findings if each.rose_by(PARAMETERS.part_lift)]
 
 

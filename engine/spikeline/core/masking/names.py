@@ -66,6 +66,7 @@ def is_credential_name(name: str) -> bool:
     return bool(_container.search(name)) and not _descriptive.search(name)
 
 
+@lru_cache(maxsize=4096)
 def naming_fields(field: str) -> list[str]:
     """The fields that may say what this one holds: `env.0.name` for `env.0.value`, `headers.0.0` for `headers.0.1`."""
     steps, found = field.split("."), []

@@ -46,10 +46,15 @@ def may_have(document: str, path: Path) -> str:
     return rf"({has_keys} OR contains({document}, '\u'))"
 
 
+def parsed_at(document: str, path: Path) -> str:
+    """Like `text_at`, but a fraction is spelt as the nearest double is."""
+    return f"json_extract_string({document}, {quote(pointer(path))})"
+
+
 def text_at(document: str, path: Path) -> str:
     """A string's content, a number's digits, or minified JSON. NULL for a null or a missing value."""
     exact = f"json_extract_string({with_quoted_numbers(document)}, {quote(pointer(('0', *path)))})"
-    parsed = f"json_extract_string({document}, {quote(pointer(path))})"
+    parsed = parsed_at(document, path)
     is_fraction = f"json_type({document}, {quote(pointer(path))}) = 'DOUBLE'"
     may_be_minus_zero = rf"regexp_matches({document}, '[:,\[]\s*-0') AND {parsed} = '0'"
     return f"CASE WHEN {is_fraction} OR ({may_be_minus_zero}) THEN {exact} ELSE {parsed} END"

@@ -120,7 +120,10 @@ class Part:
     def number(self, paths: Sequence[json_sql.Path]) -> str:
         """The same value as a DOUBLE."""
         if not (column := self._numeric_column(paths)):
-            return number_sql(self.text(paths)) if any(map(self._text_at, paths)) else "NULL::DOUBLE"
+            # A double needs no exact digits, and without them the query is far quicker to plan.
+            if not (texts := list(filter(None, (self._text_at(path, json_sql.parsed_at) for path in paths)))):
+                return "NULL::DOUBLE"
+            return f"list_transform([{first_of(texts, 'VARCHAR')}], lambda spelt: {number_sql('spelt')})[1]"
         value = f"CAST({column.name} AS DOUBLE)"
         if column.type == "decimal" and column.name not in self.layout.short_decimals:
             value = f"CASE WHEN {column.is_short_sql} THEN {value} ELSE {column.name}::VARCHAR::DOUBLE END"
@@ -177,17 +180,19 @@ class Part:
             described = f"CASE WHEN raw IS NULL THEN {described} ELSE {json_sql.described('raw')} END"
         return described
 
-    def _text_at(self, path: json_sql.Path) -> str | None:
+    def _text_at(
+        self, path: json_sql.Path, read: Callable[[str, json_sql.Path], str] = json_sql.text_at
+    ) -> str | None:
         """None if no event can have a value there."""
         template = self.layout.template
         if column := template.columns.get(path):
             is_empty = column.name in self.layout.all_null and not self._other(column)
             return None if is_empty else self.column_text(column)
         if template.overlaps(path):
-            return json_sql.text_at(self.payload(), path)
+            return read(self.payload(), path)
         if not self._raw() or (self.layout.fields_complete and not self._is_listed(path)):
             return None
-        return f"CASE WHEN {json_sql.may_have('raw', path)} THEN {json_sql.text_at('raw', path)} END"
+        return f"CASE WHEN {json_sql.may_have('raw', path)} THEN {read('raw', path)} END"
 
     def _is_listed(self, path: json_sql.Path) -> bool:
         return any(path[: len(seen.path)] == seen.path[: len(path)] for seen in self.layout.fields)

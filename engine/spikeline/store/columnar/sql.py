@@ -36,8 +36,9 @@ def cast_number(text: str, sql_type: str) -> str:
 
 def number_sql(text: str) -> str:
     """The finite DOUBLE that a VARCHAR spells, or NULL. A duration such as `1.5s` is its number of milliseconds."""
-    number = f"nullif(nullif({cast_number(text, 'DOUBLE')}, 'inf'::DOUBLE), '-inf'::DOUBLE)"
-    return f"coalesce({number}, {_milliseconds(text)})"
+    number = f"TRY_CAST({text} AS DOUBLE)"
+    return f"""CASE WHEN regexp_full_match({text}, '{_NUMBER}') AND isfinite({number}) THEN {number}
+        WHEN ends_with({text}, 's') THEN {_milliseconds(text)} END"""
 
 
 def is_duration(text: str) -> bool:
@@ -51,7 +52,7 @@ def _milliseconds(text: str) -> str:
     total = (
         f"(60 * {hours} + {minutes}) * 60000 + round(TRY_CAST(part.amount AS DOUBLE) * {nanoseconds}) / 1e6"
     )
-    return f"CASE WHEN ends_with({text}, 's') THEN list_transform([{parts}], lambda part: {total})[1] END"
+    return f"list_transform([{parts}], lambda part: {total})[1]"
 
 
 def first_of(choices: Iterable[str], sql_type: str) -> str:
