@@ -167,6 +167,15 @@ async def test_rows_whose_events_have_expired_are_still_known(source, app, monke
     await source.expect(1)
 
 
+async def test_a_default_that_a_rewrite_erased_at_once_stores_no_row_again(source, app):
+    await loaded(source, app)
+    await write(app, "ALTER TABLE orders ADD plan text DEFAULT 'free', ALTER id TYPE bigint")
+    await write(app, "UPDATE orders SET plan = 'pro' WHERE id = 1")
+    await source.expect(ROWS + 1)
+    reply = await source.agent.query_sql(sql="SELECT plan, count(*) FROM orders GROUP BY 1 ORDER BY 1")
+    assert reply["rows"] == [["free", ROWS - 1], ["pro", 1]]
+
+
 async def test_rows_expire_under_a_key_that_is_cut_out_by_a_pattern(source, app):
     await write(app, ONE)
     await source.start(labels=[{"name": "status", "primary": True, "pattern": "a", "replace": "b"}])
@@ -212,6 +221,11 @@ async def test_an_attached_partition_brings_its_old_rows(source, app):
     await source.expect(ROWS)
     await app.execute("ALTER TABLE parts ATTACH PARTITION old FOR VALUES FROM (MINVALUE) TO ('2020-01-01')")
     await source.expect(ROWS + 1)
+    await write(app, "ALTER TABLE parts ADD price numeric DEFAULT 0.5")
+    await source.expect(ROWS + 1)
+    assert (await source.agent.query_sql(sql="SELECT sum(price) * 2 = count(*) FROM orders"))["rows"] == [
+        [True]
+    ]
 
 
 async def test_a_role_with_single_columns_gets_backdated_rows_but_is_not_told_exact(source, app):

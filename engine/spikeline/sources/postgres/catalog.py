@@ -90,7 +90,7 @@ _COLUMNS = """
         CASE WHEN attidentity <> '' THEN 'nextval(identity)'
              ELSE coalesce(pg_get_expr(adbin, adrelid), '') END AS default,
         a.attnum AS number, atttypid::bigint AS type_oid,
-        (to_json(attmissingval) -> 0)::text AS missing_value, array_to_string(attmissingval, '') AS missing_text
+        (to_json(attmissingval) -> 0)::text AS missing_value
     FROM unwrapped JOIN pg_attribute a ON attrelid = {oid} AND a.attnum = unwrapped.attnum
     JOIN pg_type t ON t.oid = type LEFT JOIN pg_attrdef ON adrelid = {oid} AND adnum = a.attnum
     ORDER BY a.attnum, depth DESC
@@ -140,7 +140,6 @@ class TableColumn:
     type_oid: int = 0
     missing_value: str | None = None
     """As JSON, the default that it was added with. Postgres keeps that until the table is rewritten."""
-    missing_text: str | None = None
 
     @property
     def sql(self) -> str:

@@ -7,6 +7,8 @@ forgets it in a rewrite. Where it is not known it is taken as NULL, so rows that
 import msgspec
 
 from spikeline.sources.feed import Feed
+from spikeline.sources.postgres.catalog import TableColumn
+from spikeline.sources.postgres.database import BULK, Database
 from spikeline.sources.postgres.plan import Plan
 from spikeline.sources.postgres.stored_rows import StoredRows
 from spikeline.sources.postgres.table_identity import TableIdentity
@@ -34,7 +36,8 @@ class _State(msgspec.Struct):
 
 
 class ColumnChanges:
-    def __init__(self, feed: Feed, identity: TableIdentity) -> None:
+    def __init__(self, database: Database, feed: Feed, identity: TableIdentity) -> None:
+        self._database = database
         self._feed = feed
         self._table = identity.oid, identity.server
         self._state = msgspec.json.decode(feed.state_blobs.get(_BLOB, b"null"), type=_State | None)
@@ -62,20 +65,25 @@ class ColumnChanges:
             for name, column in plan.table.columns.items()
         }
         before = self._state
-        if not (before and (before.table, before.columns) == (self._table, columns)):
-            history = self.history if before else await self._of_stored_rows(plan)
-            async with self._feed.appending() as append:
-                texts: dict[int, str | None] = {}
-                if before:
-                    history, texts = self._followed(before, plan, columns, append.start_seq)
-                state = _State(self._table, columns, history.model_dump_json(), texts)
-                await append.put_state(_BLOB, msgspec.json.encode(state))
-            self._state, self.history = state, history
+        if before is None:
+            await self._save(columns, await self._of_stored_rows(plan), {})
+        elif (before.table, before.columns) != (self._table, columns):
+            await self._save(columns, *await self._followed(before, plan, columns))
         await self._feed.set_history(self.history)
 
-    def _followed(
-        self, before: _State, plan: Plan, columns: dict[str, _Column], last_seq: int
+    async def _save(
+        self, columns: dict[str, _Column], history: ColumnHistory, texts: dict[int, str | None]
+    ) -> None:
+        state = _State(self._table, columns, history.model_dump_json(), texts)
+        async with self._feed.appending() as append:
+            await append.put_state(_BLOB, msgspec.json.encode(state))
+        self._state, self.history = state, history
+
+    async def _followed(
+        self, before: _State, plan: Plan, columns: dict[str, _Column]
     ) -> tuple[ColumnHistory, dict[int, str | None]]:
+        async with self._feed.appending() as append:
+            last_seq = append.last_seq
         is_same_table = before.table == self._table
         by_number = {column.number: name for name, column in before.columns.items()}
         history = ColumnHistory(changed_at=self.history.changed_at)
@@ -87,9 +95,8 @@ class ColumnChanges:
             )
             earlier = list(self.history.earlier.get(former or "", ()))
             if former is None and column.is_read:
-                added = plan.table.columns[name]
-                earlier = [EarlierValue(up_to=last_seq, json_value=added.missing_value or "null")]
-                texts[column.number] = added.missing_text
+                json_value, texts[column.number] = await self._initial_value(plan, plan.table.columns[name])
+                earlier = [EarlierValue(up_to=last_seq, json_value=json_value or "null")]
             elif former not in (None, name):
                 earlier.append(EarlierValue(up_to=last_seq, field=former))
             if earlier:
@@ -100,6 +107,27 @@ class ColumnChanges:
         if _read_types(columns) != _read_types(before.columns) or history.earlier != self.history.earlier:
             history.changed_at = last_seq
         return history, texts
+
+    async def _initial_value(self, plan: Plan, column: TableColumn) -> tuple[str | None, str | None]:
+        """What a new column holds in the old rows, as JSON and as text. A partitioned table's partitions have it."""
+        table = plan.table
+        async with self._database.reading(BULK) as connection:
+            found = await connection.fetchrow(
+                f"""
+                SELECT (to_json(attmissingval) -> 0)::text, array_to_string(attmissingval, '') FROM pg_attribute
+                WHERE attname = $1 AND atthasmissing
+                  AND attrelid IN (SELECT {table.oid}::oid UNION SELECT relid FROM pg_partition_tree({table.oid}::oid))
+                """,
+                column.name,
+            )
+            # With no NULL left, each row has been written since and will be compared, so a guess costs nothing.
+            if not found and plan.keys and column.default and "(" not in column.default:
+                value = f"({column.default})::{column.type}"
+                found = await connection.fetchrow(
+                    f"SELECT to_json({value})::text, {value}::text "
+                    f"WHERE NOT EXISTS (SELECT FROM {table.sql} AS t WHERE {column.sql} IS NULL)"
+                )
+        return (found[0], found[1]) if found else (None, None)
 
     async def _of_stored_rows(self, plan: Plan) -> ColumnHistory:
         """For rows that were stored before any history was kept."""

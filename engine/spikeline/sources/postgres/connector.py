@@ -146,7 +146,7 @@ class PostgresConnector(GroupConnector[PostgresConfig]):
 
     async def run(self, feed: Feed) -> None:
         table, identity = await table_identity.record_table(self.database, feed)
-        columns = ColumnChanges(feed, identity)
+        columns = ColumnChanges(self.database, feed, identity)
         if self.config.mode == "replication":
             await Follower(self.database, feed, table, columns).run()
             return
