@@ -11,10 +11,11 @@ import anyio
 import msgspec
 import numpy as np
 
-from spikeline.sources.postgres.comparison import RowComparison, Verdict
+from spikeline.sources.postgres.comparison import RowComparison
 from spikeline.sources.postgres.database import BULK, Database, Lane, TooSlow
 from spikeline.sources.postgres.dedup import DuplicateFilter, RecentRows, without
 from spikeline.sources.postgres.framing import BinaryFraming, Framing, TextFraming
+from spikeline.sources.postgres.novelty import NoveltyCheck
 from spikeline.sources.postgres.plan import Plan
 from spikeline.sources.postgres.projection import CONTENT, Projection
 from spikeline.sources.postgres.table_probe import TableProbe
@@ -66,23 +67,22 @@ class RangeReader:
         may_be_stored: bool = False,
         are_rewritten: bool = False,
     ) -> Chunks:
-        """`finish` moves the position, in the same chunk as the last new row.
-
-        With `may_be_stored`, a row that has no fingerprint is also compared with the stored events.
-        `are_rewritten` says that at each cursor value, some row was written after it was last read.
-        """
+        """`finish` moves the position, in the same chunk as the last new row. `NoveltyCheck` has the flags."""
         framing, cursor, position = self._framing, self.table.cursor, self.table.position
         query = self.projection.over(cursor.rows(condition), framing.first_field(self._fingerprint()))
         may_be_stored |= position.is_rereading
-        comparison = self.compare(cursor.plan) if self.compare else None
-        # With no key, a fingerprint from before a change of columns is of the cursor alone, and tells nothing.
-        is_recounting = not position.keys and any(
-            run.layout != self.recent.layout for run in self.recent.runs
+        novelty = NoveltyCheck(
+            framing,
+            duplicates,
+            self.compare(cursor.plan) if self.compare else None,
+            has_key=bool(position.keys),
+            may_be_stored=may_be_stored,
+            are_rewritten=are_rewritten,
+            has_outdated=any(run.layout != self.recent.layout for run in self.recent.runs),
         )
         # Under a new type, rows that were delivered before would not be recognised.
         unaltered = cursor.plan.table if may_be_stored or duplicates.has_rows else None
         held: list[bytes] = []
-        unshown: list[bytes] | None = None
         self.first_rows_at = math.inf
         try:
             async with aclosing(self.database.rows(query, lane, framing, unaltered=unaltered)) as batches:
@@ -90,24 +90,7 @@ class RangeReader:
                     self.first_rows_at = min(self.first_rows_at, anyio.current_time())
                     if held:
                         yield self.chunk(held)
-                    are_new, are_rehashed = duplicates.new_rows(framing.fingerprints(rows))
-                    if comparison is None:
-                        are_new |= are_rehashed
-                    elif not (are_new | are_rehashed).any() and (position.keys or unshown is None):
-                        unshown = rows
-                    elif may_be_stored or is_recounting or are_rehashed.any():
-                        if unshown and not position.keys:  # Equal rows are counted, so those before matter.
-                            await comparison.verdicts(framing.first_values(unshown))
-                        payloads, unshown = framing.first_values(rows), []
-                        verdicts = np.array(await comparison.verdicts(payloads, are_rewritten=are_rewritten))
-                        if is_recounting:
-                            are_new |= are_rehashed
-                        if is_recounting or may_be_stored:
-                            are_new &= verdicts != Verdict.STORED
-                        are_new |= are_rehashed & (verdicts == Verdict.CHANGED)
-                        if are_rewritten and not position.keys and not are_new.all():
-                            are_new |= await comparison.changed_back(payloads)
-                    held = list(compress(rows, are_new.tolist()))
+                    held = list(compress(rows, (await novelty.new_among(rows)).tolist()))
         except TooSlow:
             yield self.chunk(held)  # They have fingerprints already, so the next try will skip them.
             raise

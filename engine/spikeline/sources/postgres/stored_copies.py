@@ -29,7 +29,7 @@ from spikeline.timeline.row_digests import COLUMNS, DIGEST_TYPE, PREVIOUS_DIGEST
 
 PAGE_ROWS = 20_000
 MAX_EVENTS = 20_000_000
-"""To hold all of a source's copies takes about 50 bytes an event."""
+"""To hold all of a source's copies takes under 100 bytes an event."""
 
 Integers = NDArray[np.int64]
 Digester = Callable[[Row], int | None]
