@@ -9,7 +9,7 @@ from math import log
 
 import numpy as np
 
-from spikeline.analysis.arrays import Floats, Mask
+from spikeline.analysis.arrays import Floats, Ints, Mask
 from spikeline.analysis.detection.evidence import against_chance, evidence, shift
 from spikeline.analysis.detection.panel import Panel
 from spikeline.analysis.detection.windows import (
@@ -168,9 +168,19 @@ def _judged(panel: Panel, window: Mask, baseline: Mask) -> Floats:
         matters = (off > PARAMETERS.gauge_off_share * exposure) & (
             baseline.sum(axis=1) >= PARAMETERS.min_gauge_baseline
         )
+        # A steep climb's window is only its top, but the climb itself has lasted too.
+        off += _steps_into(panel, window, baseline)
     else:
         matters = np.abs(values - usual * exposure) >= PARAMETERS.min_excess
     return np.asarray(evidence(panel, window, baseline) * (matters & (off >= panel.min_buckets)))
+
+
+def _steps_into(panel: Panel, window: Mask, baseline: Mask) -> Ints:
+    """How many of the readings just before a window are already beyond all of its baseline's."""
+    start, readings = window.argmax(axis=1), panel.direction * panel.values
+    before = between(start - panel.min_buckets + 1, start, window.shape[1]) & (panel.exposure > 0)
+    furthest = readings.max(axis=1, where=baseline & ~before, initial=-np.inf, keepdims=True)
+    return np.asarray((before & (readings > furthest + PARAMETERS.drift * np.abs(readings))).sum(axis=1))
 
 
 def _shaped(series: Panel, row: int, anomalous: Mask, first: int, needed: float) -> list[Anomaly]:
