@@ -200,6 +200,9 @@ def _shaped(series: Panel, row: int, anomalous: Mask, first: int, needed: float)
             # A window that is mostly history must also stand out in the part that was asked about.
             asked = window & between(first, buckets, buckets)
             [found], [found_in_range] = _judged(series, window, baseline), evidence(series, asked, baseline)
+            # A gauge may have been unusually still before. If so, the time after the window shows its real swings.
+            if series.distribution == "gauge" and calm[0, end:].sum() >= PARAMETERS.min_gauge_baseline:
+                found = min(found, evidence(series, window, calm & ~window)[0])
             if found > needed and found_in_range > needed * PARAMETERS.partial_evidence:
                 foot = onset(series, start, end, baseline, earliest)
                 end += series.direction > 0 and is_partly_raised(series, end, baseline)
