@@ -31,15 +31,17 @@ class Sender(NamedTuple):
 
 
 class ReceivedAnswers:
-    """For senders that always retry, as OpenTelemetry's do. A body that was stored is taken for a retry, unless its
-    sender is still waiting or is known to have had the answer: one that times out closes its connection, and does
-    not use it again.
+    """For senders that always retry, as OpenTelemetry's do.
+
+    A body that was stored is taken for a retry, unless its first sender is still waiting or had the answer. The sign
+    of that is another request on its connection, since a sender that times out closes it.
     """
 
     def __init__(self) -> None:
         self._waiting: set[str] = set()
         self._received: dict[str, None] = {}
-        self._last_answered: dict[Hashable, str] = {}
+        self._answered: dict[Hashable, list[str]] = {}
+        """For each connection, the bodies that were answered since its last request. gRPC has several at once."""
 
     @contextmanager
     def answering(self, digest: str, sender: Sender, headers: Mapping[str, str]) -> Iterator[bool]:
@@ -48,7 +50,7 @@ class ReceivedAnswers:
         if sender.connection is None or not _PROXY_HEADERS.isdisjoint(headers):
             yield True
             return
-        if answered := self._last_answered.pop(sender.connection, None):
+        for answered in self._answered.pop(sender.connection, ()):
             _put(self._received, answered, None)
         if is_replay := digest in self._waiting or digest in self._received:
             _put(self._received, digest, None)
@@ -69,7 +71,7 @@ class ReceivedAnswers:
             raise
         self._waiting.discard(digest)
         if is_answered:
-            _put(self._last_answered, sender.connection, digest)
+            _put(self._answered, sender.connection, [*self._answered.get(sender.connection, ()), digest])
 
 
 class UnansweredPushes:
