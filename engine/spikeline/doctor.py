@@ -2,6 +2,7 @@
 
 import socket
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
 from typing import Literal
 
@@ -18,6 +19,7 @@ from spikeline.engine import Engine
 from spikeline.overview import FAILING_STATES
 from spikeline.runtime.health import Health, read_health
 from spikeline.secrets import explain
+from spikeline.sinks.status import read_statuses
 from spikeline.store import jobs
 from spikeline.store.jobs import Job
 
@@ -132,6 +134,14 @@ async def _check_jobs(engine: Engine) -> list[Finding]:
     async with engine.store.control() as connection:
         declared = [(kind, job) for kind in DECLARATIONS for job in await jobs.all_of(connection, kind)]
         healths = await read_health(connection, [job.id for _, job in declared])
+        sinks = [job for _, job in declared if job.kind == "sink"]
+        # A sink's status also covers its table and its dead letters.
+        statuses = {status.name: status for status in await read_statuses(connection, sinks)}
+    for sink in sinks:
+        if (status := statuses.get(sink.name)) and status.state != "tested":
+            healths[sink.id] = replace(
+                healths[sink.id], state=status.state, last_error=status.last_error, warning=status.warning
+            )
     findings: dict[int, Finding] = {}
     turns = anyio.CapacityLimiter(CHECKS_AT_ONCE)
 
@@ -155,6 +165,6 @@ async def _check_job(engine: Engine, kind: Kind, job: Job, health: Health) -> _R
         return "failed", health.last_error or f"It is {health.state}."
     if health.state == "waiting":
         return "warning", health.last_error or "It is waiting."
-    if draft.warnings:
-        return "warning", " ".join(draft.warnings)
+    if warnings := [*filter(None, [health.warning]), *draft.warnings]:
+        return "warning", " ".join(warnings)
     return "ok", f"Its config passes the check, and it is {health.state}."

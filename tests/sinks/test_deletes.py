@@ -94,7 +94,7 @@ async def test_a_row_that_was_added_in_place_of_one_of_the_mirrors_is_not_delete
     assert await rig.rows("SELECT min(id) FROM t") == [(0,)]
 
 
-async def test_a_table_with_no_key_loses_one_equal_row_and_is_not_doubled_by_a_new_copy(rig, app, app_url):
+async def test_a_table_with_no_key_loses_one_equal_row_and_reports_a_new_copy(rig, app, app_url):
     await app.execute("CREATE TABLE orders (id int, note text); ALTER TABLE orders REPLICA IDENTITY FULL")
     await read_table(rig, app, app_url, "orders", mode="replication", cursor_column=None)
     try:
@@ -108,6 +108,8 @@ async def test_a_table_with_no_key_loses_one_equal_row_and_is_not_doubled_by_a_n
         )
         await until_same(rig, app, "orders")
         await app.execute("ALTER TABLE orders ADD PRIMARY KEY (id); INSERT INTO orders VALUES (200)")
+        assert "holds rows twice" in await failing(rig)
+        await rig.warehouse.execute("TRUNCATE t")
         await until_same(rig, app, "orders")
     finally:
         await rig.agent.manage_source(action="delete", name="orders")

@@ -9,8 +9,8 @@ from spikeline_server.cli.flags import AsJson
 _BAR_WIDTH = 20
 _COLUMNS = {
     "sources": ("name", "connector", "state", "events", "lag_seconds", "backfill", "last_error"),
-    "sinks": ("name", "state", "sent", "backlog", "dead_letters", "discarded", "last_error"),
-    "triggers": ("name", "state", "firings", "last_error"),
+    "sinks": ("name", "state", "sent", "backlog", "dead_letters", "discarded", "last_error", "warning"),
+    "triggers": ("name", "state", "firings", "last_error", "warning"),
 }
 
 

@@ -80,6 +80,7 @@ class Reconciliation:
         table = self._table_record(deleted)
         if (is_new or is_moved) and not (is_empty or predecessors or self.others.live):
             table = replace(table, has_user_rows=self._may_filter_out_user_rows)
+        is_legacy = any(each.is_legacy for each in predecessors) if is_new else self.progress.is_legacy
         plan = Plan(
             self.config,
             destination,
@@ -116,7 +117,7 @@ class Reconciliation:
             has_rows=has_rows,
             notices=[],
             deletes=deletes,
-            is_legacy=any(each.is_legacy for each in predecessors) if is_new else self.progress.is_legacy,
+            is_legacy=is_legacy and loss != "all",
             has_mixed_rows=await sharing.note_mixed_rows(plan, self.others),
         )
         if plan.refilled:

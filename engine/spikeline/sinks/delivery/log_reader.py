@@ -189,13 +189,19 @@ class _Reading:
         runs = await mapper.runs(chunks)
         chunks.clear()
         moves: Position = {keys.seq: part.end, keys.stored_at: stamp}
+        problems: dict[str, str | None] = {}
         if given:
             moves[keys.given] = sorted(given)
         if is_truncate:
             moves[keys.truncated_at] = part.end
-            if not runs[0].form.columns and await self._delete_delivered_keys(input, part.after):
+            if not (self._destination.keys or self._destination.deletes_equal_rows(input.shape)):
                 runs = [RowRun.without_values("truncated")]
-        problems: dict[str, str | None] = {}
+                problems[problem_key(input.name, "truncate")] = (
+                    f"'{input.name}' has copied its table anew, so {self._destination.table.place}, which has no key, "
+                    "holds rows twice. Empty it, and it is refilled. Or use the accept action of manage_sink."
+                )
+            elif not runs[0].form.columns and await self._delete_delivered_keys(input, part.after):
+                runs = [RowRun.without_values("truncated")]
         if any(run.form.reason == KEPT for run in runs):
             problems[problem_key(input.name, "deletes")] = self._kept_rows_problem(input)
         if mapper.lacking_columns and self._config.start == "earliest":

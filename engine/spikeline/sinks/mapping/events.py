@@ -61,7 +61,7 @@ def _is_row_sql(stream: Stream, destination: Destination) -> str:
     if destination.deletes == "none":
         skipped.append("op IN ('truncate', 'delete')")
     elif not (destination.keys or destination.deletes_equal_rows(shape)):
-        # The table holds a history, which a truncate does not undo. But a new copy of the source would double it.
+        # The table holds a history, which a truncate does not undo. A new copy of the source is reported.
         skipped.append(f"op = 'truncate' AND text IS DISTINCT FROM {quote(REPLACED)}")
     if shape.columns and not destination.owes_deletes(shape):
         skipped.append(_IS_FOUND_DELETE)

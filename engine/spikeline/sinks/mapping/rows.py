@@ -179,8 +179,9 @@ class RowMapper:
             return RowForm("truncate", ("source",) if destination.names_source(self.shape) else ())
         if op == KEPT or (op == EQUAL_ROW and self.deletes_all):
             return RowForm("skip", reason=KEPT)
-        is_keyless = not destination.keys or destination.has_generated_key
-        if op == EQUAL_ROW or (self.deletes_all and is_keyless and self._source_columns):
+        if op == EQUAL_ROW or (
+            self.deletes_all and not destination.is_keyed and destination.deletes_equal_rows(self.shape)
+        ):
             return self._equal_row_form(row)
         lacking = [column.name for column in self.shape.columns if column.name not in row]
         self.has_partial_updates |= bool(lacking) and op in ("update", UNMATCHED)

@@ -135,7 +135,7 @@ class Destination:
             if self.table.rewrites_rows or not self.table.is_readable:
                 return "they have no key, and cannot be found by their values"
             if self.is_legacy:
-                return "it was begun by a release that did so, and a new table would not"
+                return "a release that kept them began to fill it (once emptied, it loses them)"
             return None
         keys = set(self.keys) - ({"source"} if self.names_source(shape) else set())
         if keys != set(shape.keys):

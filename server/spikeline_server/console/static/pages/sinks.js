@@ -64,6 +64,7 @@ export async function sinkPage({ name, signal }) {
       jobHeading("sink", sink, { output, refresh: status.refresh, deletion, actions: repairs(sink) }),
       output,
       health(sink),
+      notice("warn", sink.warning),
       notice("warn", sink.upkeep_error),
       deliveryCard(sink, rateOf(sink)),
       sink.not_ok?.length > 0 && card("Tables that need attention", "", memberTable(sink.not_ok)),

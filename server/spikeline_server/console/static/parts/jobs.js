@@ -38,12 +38,14 @@ export function listPage(kind, signal, { purpose, columns }) {
       Name: (job) => h("a.strong", { href: pageOf(kind, job.name) }, job.name),
       State: (job) => badge(job.state),
       ...columns,
-      "Last error": (job) => h("span.clamped", { title: job.last_error }, prose(trouble(job))),
+      "Last error": (job) => h("span.clamped", { title: job.last_error }, prose(summary(job))),
     };
     return h("div.card", table(jobs, all));
   });
   return [heading(title(`${kind}s`), add(`Add ${kind}`)), outcome(), list];
 }
+
+const summary = (job) => trouble(job) || job.warning || "";
 
 function trouble(job) {
   const wait = job.retry_in_seconds != null && `Next try in ${duration(job.retry_in_seconds)}.`;
