@@ -9,7 +9,6 @@ from tests.sinks.conftest import QUICK
 from tests.support.agent import eventually
 
 CURSOR, REPLICATION = {"cursor_column": "at"}, {"mode": "replication"}
-# With no key, rows are only added, since the table is then a history.
 KINDS = {
     "replicated": REPLICATION,
     "mirrored": CURSOR | {"timeline": False},
@@ -67,10 +66,9 @@ class Pipe:
         )
 
     async def remove_source_rows(self):
-        if self.is_keyed:
-            some = f"DELETE FROM {self.name} WHERE id % 5 = {self.choose.randrange(5)}"
-            await self.app.execute(self.choose.choice([some, some, f"TRUNCATE {self.name}"]))
-            await self.app.execute("SELECT pg_stat_force_next_flush()")
+        some = f"DELETE FROM {self.name} WHERE id % 5 = {self.choose.randrange(5)}"
+        await self.app.execute(self.choose.choice([some, some, f"TRUNCATE {self.name}"]))
+        await self.app.execute("SELECT pg_stat_force_next_flush()")
 
     async def add_column(self):
         name = self.fresh("added")

@@ -41,6 +41,8 @@ class RowForm(NamedTuple):
     columns: tuple[str, ...] = ()
     reason: str = ""
     """Why a row is refused. `UNMATCHED`, `EQUAL_ROW` and `KEPT` mark a row that stands for such an event."""
+    lacking: tuple[str, ...] = ()
+    """For `EQUAL_ROW`: the columns in which a stored null equals any value."""
 
     @property
     def width(self) -> int:
@@ -146,6 +148,8 @@ class Batch:
     """Changes to `Progress.problems`. None removes an entry."""
     is_cleanup: bool = False
     """Whether its rows are the deletes that carry out a truncate. They are not events, and are not counted."""
+    expects_equal_rows: bool = False
+    """Whether each `EQUAL_ROW` delete should find its row."""
     _key_hashes: list[int | None] | None = None
 
     @property

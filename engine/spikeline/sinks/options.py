@@ -143,7 +143,7 @@ class SinkOptions(TlsOptions):
     on_conflict_do_nothing: bool = False
     """Means `on_conflict: ignore`. Explicit updates still apply."""
     on_missing_rows: Literal["refill", "ignore"] = "refill"
-    """`refill` fills an emptied table again, and reports other deleted rows. `ignore` suits a table that you prune."""
+    """`refill` fills an emptied table again, and reports deleted or edited rows. `ignore` suits one that you prune."""
     on_source_delete: Literal["delete", "keep", "delete_any"] | None = None
     """`keep` suits an archive. `delete_any` lets a mirror delete any row that its source lacks, whoever wrote it.
     Default: the last setting, or `delete`, with [exceptions](sinks.md#deletes)."""

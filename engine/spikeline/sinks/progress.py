@@ -35,6 +35,8 @@ class PositionKeys:
         """A mirrored input's `MirrorPosition`, or {} if its table is to be read again from the start."""
         self.lacks_deletes = f"{source_id} lacks deletes"
         """True while the table has to be searched for rows whose deletes are not in the log."""
+        self.lacking = f"{source_id} lacking"
+        """Columns that older rows have no value in, because the source or the table gained them later."""
         self.given = f"{source_id} given"
         """For an input whose events are whole items: the columns that they have filled so far."""
         self.strays = f"{source_id} strays"

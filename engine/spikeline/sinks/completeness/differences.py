@@ -32,6 +32,8 @@ class Differences:
     dead_keys: Set[int]
     """A dead letter is known to be missing."""
     allows_missing: bool = False
+    identifying: Set[str] | None = None
+    """For rows with no key that may be deleted: the columns that a row and its delete are sure to share."""
 
     async def compare(self, run: RowRun, *, looks: bool = True) -> list[Compared]:
         """Leaves out rows that cannot be judged. A delete never differs, and nor does any row without `looks`."""
@@ -70,7 +72,9 @@ class Differences:
             # Another input may have replaced or deleted the row.
             return [] if destination.merges_inputs else destination.keys
         may_be_dropped = destination.on_conflict == "ignore" and destination.table.unique_keys
-        return [] if may_be_dropped or destination.table.rewrites_rows else self._stable(form)
+        if may_be_dropped or destination.table.rewrites_rows:
+            return []
+        return [name for name in self._stable(form) if self.identifying is None or name in self.identifying]
 
     def _stable(self, form: RowForm) -> list[str]:
         return [name for name in form.columns if name not in _DERIVED - self.source_columns]

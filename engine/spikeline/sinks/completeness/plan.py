@@ -331,6 +331,8 @@ class Plan:
         elif self._overwrites and self._can_read_table(input):
             self._read_table(input)
         else:
+            entry = PositionKeys(input.id).lacking
+            self.position[entry] = sorted({*self.position.get(entry, ()), *names})
             can_resync = bool(self._overwrites and input.table_config and input.shape.keys)
             self._report(input, "values", lacks_values(input, names, can_resync=can_resync))
 

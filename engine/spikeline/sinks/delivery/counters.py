@@ -17,6 +17,11 @@ OTHER_FIELDS = "(other fields)"
 def progress_after(before: Progress, batch: Batch, written: Written, has_rows: bool | None) -> Progress:
     """`has_rows` is None for a table whose emptiness is not checked."""
     problems = before.problems | batch.problems
+    if batch.expects_equal_rows and not written.errors and written.added > _rows_added(batch):
+        problems[problem_key(batch.source, "deletes")] = (
+            f"'{batch.source}' has deleted rows that have no key, and none with their values was found, so the table "
+            "may keep them. Empty it, and it is refilled. Or use the accept action of manage_sink."
+        )
     if has_rows is not False:
         problems |= _stale_rows(batch, written)
     moved = replace(
@@ -48,6 +53,12 @@ def progress_after(before: Progress, batch: Batch, written: Written, has_rows: b
         abandoned=before.abandoned + len(batch.abandons),
         unmapped=_with_unmapped(before.unmapped, batch.unmapped),
     )
+
+
+def _rows_added(batch: Batch) -> int:
+    """In a table with no key."""
+    signs = {"insert": 1, "update": 1, "delete": -1}
+    return sum(signs.get(run.form.action, 0) * run.rows.count for run in batch.runs)
 
 
 def _stale_rows(batch: Batch, written: Written) -> dict[str, str]:

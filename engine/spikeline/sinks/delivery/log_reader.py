@@ -83,7 +83,10 @@ class LogReader:
         counts = {}
         for input in self.inputs:
             keys, columns = PositionKeys(input.id), {column.name for column in input.shape.columns}
-            comparison = LogComparison(self.store, input, replace(differences, source_columns=columns))
+            own = replace(differences, source_columns=columns)
+            if own.destination.deletes_equal_rows(input.shape):
+                own = replace(own, identifying=columns - set(position.get(keys.lacking, ())))
+            comparison = LogComparison(self.store, input, own)
             after = max(position[keys.origin], position.get(keys.truncated_at, 0))
             counts[input.id] = await comparison.count(after, position.get(keys.seq, 0))
         return counts
@@ -186,10 +189,13 @@ class _Reading:
         keys = PositionKeys(input.id)
         given = set(self._position.get(keys.given, ())) if input.has_whole_items else None
         mapper = RowMapper(self._destination, input.shape, input.zone, given_before=given)
+        mapper.lacked_before = set(self._position.get(keys.lacking, ()))
         runs = await mapper.runs(chunks)
         chunks.clear()
         moves: Position = {keys.seq: part.end, keys.stored_at: stamp}
         problems: dict[str, str | None] = {}
+        if mapper.lacking_columns and not self._destination.is_keyed:
+            moves[keys.lacking] = sorted(mapper.lacked_before | mapper.lacking_columns)
         if given:
             moves[keys.given] = sorted(given)
         if is_truncate:
@@ -217,11 +223,18 @@ class _Reading:
             if (self._position | moves).get(keys.snapshot) is not None:
                 partial_keys = []
             moves[keys.snapshot] = []  # It is called off if those rows alone can be read.
-        await self._hand_over(
-            Batch(input.name, runs, moves, events.source_rows, mapper.unmapped, problems=problems)
-        )
+        batch = Batch(input.name, runs, moves, events.source_rows, mapper.unmapped, problems=problems)
+        batch.expects_equal_rows = self._has_every_row(input) and not is_truncate
+        await self._hand_over(batch)
         if partial_keys and (rows := await self._reader.tables.some(input, self._destination, partial_keys)):
             await self._hand_over(rows)
+
+    def _has_every_row(self, input: Input) -> bool:
+        """For a table with no key. The old row of a replicated update is not put through `where`."""
+        destination = self._destination
+        is_partial = destination.may_lose_rows or (destination.where and not input.is_polled)
+        is_copy = not destination.keys and destination.deletes_equal_rows(input.shape)
+        return is_copy and not (is_partial or self._position[PositionKeys(input.id).origin])
 
     def _kept_rows_problem(self, input: Input) -> str:
         destination = self._destination

@@ -74,6 +74,8 @@ class RowMapper:
     """For whole items: the columns that any has filled. It grows, and an item that lacks one clears it."""
     lacking_columns: set[str] = field(default_factory=set)
     """Columns of the table that some row's source did not yet have, by that name, when the row was stored."""
+    lacked_before: set[str] = field(default_factory=set)
+    """Likewise, for the rows of earlier batches."""
     has_partial_updates: bool = False
     """Set if an event that may be an update lacks a column of its source."""
     unmapped: Counter[str] = field(default_factory=Counter)
@@ -211,7 +213,9 @@ class RowMapper:
         names = [name for name in self.destination.types if name in row and name in self._source_columns]
         if not names:
             return RowForm("refuse", reason=_NO_KEY)
-        return RowForm("delete", (*names, *["source"] * self.destination.names_source(self.shape)), EQUAL_ROW)
+        lacking = tuple(name for name in names if name in self.lacking_columns | self.lacked_before)
+        label = ["source"] if self.destination.names_source(self.shape) else []
+        return RowForm("delete", (*names, *label), EQUAL_ROW, lacking)
 
     def _cleared(self, row: Fields) -> set[str]:
         """The columns that are set to null if the row lacks them. One with a default would lose it on insert."""

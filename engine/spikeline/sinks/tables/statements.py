@@ -202,17 +202,25 @@ def _delete(destination: Destination, form: RowForm, rows: str) -> str:
 
 def _delete_equal(destination: Destination, form: RowForm, rows: str) -> str:
     """Deletes one stored row for each given one. Without a key, that takes a scan of the table."""
-    table, (stored, given) = destination.table.place.sql, row_texts(destination, form, form.columns)
+    table, (_, whole) = destination.table.place.sql, row_texts(destination, form, form.columns)
+    same = [" = ".join(row_texts(destination, form, [n for n in form.columns if n not in form.lacking]))]
+    lacking = [f"stored.{identifier(name)}" for name in form.lacking]
+    same += [
+        f"({stored} IS NULL OR {' = '.join(row_texts(destination, form, [name]))})"
+        for name, stored in zip(form.lacking, lacking, strict=True)
+    ]
     if is_keyed(destination, form):
-        same = f"{matching(form, destination.keys)} AND {stored} = {given}"
-        return f"DELETE FROM {table} AS stored USING ({rows}) AS incoming WHERE {same}"
+        same.append(matching(form, destination.keys))
+        return f"DELETE FROM {table} AS stored USING ({rows}) AS incoming WHERE {' AND '.join(same)}"
+    fullest_first = f"ORDER BY num_nulls({', '.join(lacking)})" if lacking else ""
     return f"""
-        WITH found AS MATERIALIZED (
+        WITH wanted AS (
+            SELECT DISTINCT ON (whole) *, count(*) OVER (PARTITION BY whole) AS copies
+            FROM (SELECT *, {whole} AS whole FROM ({rows}) AS incoming) AS texts
+        ), found AS MATERIALIZED (
             SELECT stored.tableoid AS part, stored.ctid AS place,
-                   row_number() OVER (PARTITION BY wanted.text) <= wanted.count AS is_wanted
-            FROM {table} AS stored
-            JOIN (SELECT {given} AS text, count(*) FROM ({rows}) AS incoming GROUP BY 1) AS wanted
-                ON wanted.text = {stored}
+                   row_number() OVER (PARTITION BY incoming.whole {fullest_first}) <= incoming.copies AS is_wanted
+            FROM {table} AS stored JOIN wanted AS incoming ON {" AND ".join(same)}
         ) DELETE FROM {table} AS stored
         WHERE ctid = ANY(ARRAY(SELECT place FROM found WHERE is_wanted))
           AND (tableoid, ctid) IN (SELECT part, place FROM found WHERE is_wanted)
