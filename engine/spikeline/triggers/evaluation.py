@@ -19,6 +19,7 @@ from spikeline.triggers.arrivals import CLOCK_SKEW, MAX_CLOCK_LEAD, date_by_arri
 from spikeline.triggers.config import BASELINE_WINDOWS, MAX_LATENESS, Condition, TriggerConfig
 from spikeline.triggers.crossings import Crossing, worst_first
 from spikeline.triggers.silences import Silences
+from spikeline.triggers.unwatched import Absence
 from spikeline.triggers.watched import Watched
 from spikeline.triggers.windows import Windows, interval
 
@@ -40,7 +41,7 @@ class Evaluation:
     active_since: datetime | None = None
     """When the trigger began to watch. With None, only the window that ends now is judged."""
     past_cooldown: Callable[[list[Crossing]], Awaitable[list[Crossing]]] = _keep_all
-    unwatched: tuple[datetime, datetime] | None = None
+    absence: Absence | None = None
     """A past time whose silences are yet to be judged, and from which the sources have caught up."""
     fast_clocks: set[int] = field(default_factory=set)
     """The sources that were seen to date events ahead. It is added to, for the next evaluation."""
@@ -179,15 +180,15 @@ class Evaluation:
         )"""
 
     async def _silences(self) -> list[Crossing]:
-        condition, unwatched = self._condition, self.unwatched
-        start = (unwatched[0] if unwatched else self.at) - condition.span
-        baseline = condition.span * BASELINE_WINDOWS if condition.group_by or unwatched else timedelta(0)
+        condition, absence = self._condition, self.absence
+        start = (absence.since if absence else self.at) - condition.span
+        baseline = condition.span * BASELINE_WINDOWS if condition.group_by or absence else timedelta(0)
         async with self._select(start - baseline) as selection:
             silences = Silences(
                 self.store, self._windows, replace(selection, extra=self.watched.after_first_load)
             )
             current = await silences.current()
-            past = await silences.past(*unwatched, self._gap) if unwatched else []
+            past = await silences.past(absence, self._gap) if absence else []
         return self._in_order(await self.past_cooldown(current), await self.past_cooldown(past))
 
     async def _confirmed(self, selection: Selection, crossings: list[Crossing]) -> list[Crossing]:

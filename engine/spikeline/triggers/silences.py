@@ -9,9 +9,10 @@ from spikeline.timeline.aggregates import grouped_sql
 from spikeline.timeline.current_rows import row_id_sql
 from spikeline.timeline.filter import all_of
 from spikeline.timeline.relation import Relation
-from spikeline.timeline.scope import Selection
+from spikeline.timeline.scope import Selection, between
 from spikeline.triggers.arrivals import arrival_sql
 from spikeline.triggers.crossings import Crossing
+from spikeline.triggers.unwatched import Absence
 from spikeline.triggers.windows import Windows, interval
 
 MIN_DELAY = timedelta(seconds=3)
@@ -38,12 +39,12 @@ class Silences:
             """
         return await windows.crossings(selection, measured)
 
-    async def past(self, since: datetime, until: datetime, gap: timedelta) -> list[Crossing]:
-        """One window for each silence that is over, of those that end in this time."""
-        if not await self._has_all_events_from(since):
+    async def past(self, absence: Absence, gap: timedelta) -> list[Crossing]:
+        """One window for each silence that is over, of those that Spikeline was away for."""
+        if not await self._has_all_events_from(absence):
             return []
-        origins = self.windows.origins(since - self.windows.condition.span)
-        holding = [await self._holding_sql(origin, until) for origin in origins]
+        origins = self.windows.origins(absence.since - self.windows.condition.span)
+        holding = [await self._holding_sql(origin, absence.read_until) for origin in origins]
         episodes = self.windows.episodes_sql(holding, gap)
         over = f"SELECT * FROM ({episodes}) WHERE latest_bucket < {instant(self.windows.at)}"
         return await self.windows.crossings(self.selection, over)
@@ -65,22 +66,25 @@ class Silences:
                 AND bucket <= last_bucket
         )"""
 
-    async def _has_all_events_from(self, since: datetime) -> bool:
+    async def _has_all_events_from(self, absence: Absence) -> bool:
         """Whether a window with no events was truly silent.
 
         A source shows that by having brought events late. One that has not may date its events as it reads them,
         or have slept with this machine.
         """
         relations = [each for each in self.selection.relations if each.max_events]
-        verdicts = {await self._is_whole(relation, since) for relation in relations}
+        verdicts = {await self._is_whole(relation, absence) for relation in relations}
         return True in verdicts and False not in verdicts
 
-    async def _is_whole(self, relation: Relation, since: datetime) -> bool | None:
+    async def _is_whole(self, relation: Relation, absence: Absence) -> bool | None:
         """None if it has had no event since then."""
+        since = absence.since
         arrival, error = await arrival_sql(self.store, relation, since, self.windows.at, timedelta(seconds=1))
-        # What was being stored as Spikeline stopped is late too, however it was dated.
-        stopped_by = since + min(self.windows.condition.span, MAX_CHECK_GAP)
-        came_late = f"time > {instant(stopped_by)} AND time + {interval(error + MIN_DELAY)} < {arrival}"
+        # What was read just as Spikeline stopped or came back may be stored late too, however it was dated.
+        well_within = between(
+            since + min(self.windows.condition.span, MAX_CHECK_GAP), absence.back_at - MIN_DELAY
+        )
+        came_late = f"{well_within} AND time + {interval(error + MIN_DELAY)} < {arrival}"
         # A poll sees only a row's last version, so the others may have filled the silence.
         misses_versions = "bool_or(op = 'upsert')"
         if relation.stream.profile.shape.keys:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from spikeline.postgres import Connection
 from spikeline.runtime.health import read_health
@@ -11,6 +11,14 @@ from spikeline.store import jobs
 from spikeline.store.jobs import Job
 from spikeline.triggers.config import MAX_LATENESS
 from spikeline.triggers.watched import Watched
+
+
+class Absence(NamedTuple):
+    since: datetime
+    """The end of the last window that was judged."""
+    back_at: datetime
+    read_until: datetime
+    """Up to when every source has been read."""
 
 
 @dataclass
@@ -29,8 +37,8 @@ class UnwatchedTime:
 
     async def judgeable(
         self, connection: Connection, watched: Watched, at: datetime, awake: timedelta
-    ) -> tuple[datetime, datetime] | None:
-        """The start and end of that time, once every source has caught up with it."""
+    ) -> Absence | None:
+        """That time, once every source has caught up with it."""
         self._will_be_judged_until = None
         connectors = [connector_named(each.spec["connector"]) for each in watched.sources.values()]
         if not connectors or not all(each.catches_up for each in connectors):
@@ -47,7 +55,7 @@ class UnwatchedTime:
             return None
         self._will_be_judged_until = at
         has_gap = any("gap" in each.detail for each in healths.values())
-        return (since, at - lag) if was_away and not has_gap else None
+        return Absence(since, at - awake, at - lag) if was_away and not has_gap else None
 
     def note_judged(self) -> None:
         self._judged_until = self._will_be_judged_until or self._judged_until
