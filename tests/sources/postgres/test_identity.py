@@ -176,6 +176,23 @@ async def test_a_default_that_a_rewrite_erased_at_once_stores_no_row_again(sourc
     assert reply["rows"] == [["free", ROWS - 1], ["pro", 1]]
 
 
+async def test_a_column_that_was_added_before_any_history_was_kept(source, app, store):
+    await loaded(source, app, KEYLESS)
+    await write(app, f"ALTER TABLE orders ADD plan text DEFAULT 'free'; {ONE}")
+    await source.expect(ROWS + 1)
+    await source.agent.manage_source(action="pause", name="orders")
+    await app.execute("VACUUM FULL orders")
+    await store.execute("UPDATE spikeline.jobs SET facts = facts - 'history'")
+    await store.execute(  # As release 0.4.0 wrote it.
+        "UPDATE spikeline.state_blobs SET name = 'column defaults', data = $1 WHERE name = 'column history'",
+        rb'{"plan":[5,"\"free\""]}',
+    )
+    await source.agent.manage_source(action="resume", name="orders")
+    await source.update(cursor_column="id")
+    await source.expect(ROWS + 1)
+    assert (await source.agent.query_sql(sql="SELECT count(plan) FROM orders"))["rows"] == [[ROWS + 1]]
+
+
 async def test_rows_expire_under_a_key_that_is_cut_out_by_a_pattern(source, app):
     await write(app, ONE)
     await source.start(labels=[{"name": "status", "primary": True, "pattern": "a", "replace": "b"}])
