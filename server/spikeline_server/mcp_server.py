@@ -20,6 +20,7 @@ from mcp.server.mcpserver import Context
 from spikeline.core.errors import InvalidInput, MissingSecret, SpikelineError, Unavailable, suggest
 from spikeline.core.models import Reply
 from spikeline.core.replies import fitted
+from spikeline.core.retry import is_retryable
 from spikeline.core.tasks import background
 from spikeline.engine import Engine
 from spikeline.secrets import explain
@@ -87,6 +88,8 @@ class SpikelineServer(MCPServer[None]):
             return answer or await self.call_tool(name, arguments, context)
         except Exception as error:
             if not isinstance(error, SpikelineError):
+                if is_retryable(error):
+                    return _failure(f"The call was cut short ({explain(error)}). Try again.")
                 logger.exception("A tool failed unexpectedly")
             return _failure(explain(error))
         text = mcp_types.TextContent(text=msgspec.json.encode(reply).decode())
