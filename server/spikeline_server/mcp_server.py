@@ -88,7 +88,7 @@ class SpikelineServer(MCPServer[None]):
             return answer or await self.call_tool(name, arguments, context)
         except Exception as error:
             if not isinstance(error, SpikelineError):
-                if is_retryable(error):
+                if _is_broken_connection(error):
                     return _failure(f"The call was cut short ({explain(error)}). Try again.")
                 logger.exception("A tool failed unexpectedly")
             return _failure(explain(error))
@@ -136,6 +136,15 @@ class SpikelineServer(MCPServer[None]):
             await anyio.sleep(PROGRESS_SECONDS)
             if context:
                 await context.report_progress(step, message=self._engine.store.activity or "Working")
+
+
+def _is_broken_connection(error: Exception) -> bool:
+    """A job retries after any OSError, but a caller would meet a missing file or a full disk again."""
+    return (
+        isinstance(error, ConnectionError | TimeoutError)
+        if isinstance(error, OSError)
+        else is_retryable(error)
+    )
 
 
 def _failure(message: str) -> mcp_types.CallToolResult:
