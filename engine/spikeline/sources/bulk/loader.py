@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta, tzinfo
+from io import BytesIO
 from itertools import compress, groupby
 from operator import not_
 
@@ -98,8 +99,8 @@ class BulkLoader:
         return self.shaper.events(chunk, now(), self.zone, self.type)
 
     def _new_plan(self, data: bytes) -> _Plan | None:
-        lines = data.split(b"\n")[:-1]
-        sample = _joined(lines[:: len(lines) // SAMPLE_LINES + 1])
+        lines = BytesIO(data).readlines()
+        sample = b"".join(lines[:: len(lines) // SAMPLE_LINES + 1])
         chunk = self.decode(sample)
         events = [event for place, event in enumerate(self._events(chunk)) if place not in chunk.marks]
         sampled = infer_layout([(event.payload, None) for event in events], is_whole=False).template

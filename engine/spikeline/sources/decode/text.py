@@ -6,7 +6,9 @@ A decoder keeps nothing between pieces. What may still go on, such as half a lin
 
 import codecs
 import re
+from collections.abc import Iterator
 from datetime import date
+from io import BytesIO
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
@@ -102,16 +104,13 @@ class TextDecoder:
         """Whether it is written as a whole, and not line by line as things happen."""
         return self.is_document or isinstance(self.records, TableDecoder)
 
-    def lines_of(self, data: bytes) -> list[bytes]:
-        """The lines that a chunk's `spans` count, without their line breaks."""
+    def lines_of(self, data: bytes) -> Iterator[bytes]:
+        """The lines that a chunk's `spans` count, each ending in a plain line feed."""
         if not self.has_byte_lines:
             data = self._text_of(data).replace(self.line_break, "\n").encode(errors=self._errors)
         if b"\r" in data:
             data = data.replace(b"\r\n", b"\n").removesuffix(b"\r")
-        lines = data.split(b"\n")
-        if not lines[-1]:
-            lines.pop()
-        return lines
+        return BytesIO(data + b"\n" if data and not data.endswith(b"\n") else data)
 
     def decode(self, data: bytes, quiet: float = ENDED) -> Chunk:
         """`data` begins with a record. `quiet` is for how many seconds nothing has been written after it."""

@@ -78,7 +78,7 @@ def first_chunk(file: ListedFile, options: FileOptions) -> tuple[str, Chunk]:
         return decoder.format, next(pieces(content, decoder, 0, FRAGMENT_WAIT)).chunk
 
 
-def lines_up_to(content: Content, decoder: TextDecoder, end: int) -> Iterator[list[bytes]]:
+def lines_up_to(content: Content, decoder: TextDecoder, end: int) -> Iterator[Iterator[bytes]]:
     """The lines before an offset, a piece at a time."""
     offset, line_break = decoder.start, decoder.line_break.encode(decoder.encoding)
     while data := content.read(offset, max(0, min(CHUNK_BYTES, end - offset))):

@@ -6,6 +6,9 @@ from spikeline.sources.file.content import Content
 from spikeline.sources.file.listing import ListedFile
 from spikeline.sources.file.positions import Position, Positions
 
+MAX_ORIGINALS_TRIED = 20
+"""Thousands of tables may begin with the same header, and each try opens one."""
+
 
 @dataclass
 class Match:
@@ -38,18 +41,26 @@ def match(content: Content, positions: Positions, *, trusts_own: bool) -> Match:
     return found
 
 
-def is_copy(content: Content, position: Position, files: list[ListedFile]) -> bool:
-    """Whether content that ends before the position is a copy that was made earlier, and not a similar start."""
+def original_of(content: Content, longer: list[Position], files: list[ListedFile]) -> Position | None:
+    """The position of which the content is a copy that was made earlier, and not only a similar start."""
+    if not longer:
+        return None
     length = content.length()
     checksum = content.checksum(length)
-    if position.copies.get(length) == checksum:
-        return True
+    if known := next((position for position in longer if position.copies.get(length) == checksum), None):
+        return known
+    latest_first = sorted(longer, key=lambda position: -position.read_at)[:MAX_ORIGINALS_TRIED]
+    ids = {position.file_id for position in latest_first}
+    originals = {file.id: file for file in files if file.id in ids}
+    return next((each for each in latest_first if _is_copy(content, each, originals.get(each.file_id))), None)
+
+
+def _is_copy(content: Content, position: Position, file: ListedFile | None) -> bool:
     if position.file_id == content.file.id:  # It was truncated, and written again.
         return False
-    for file in files:
-        if file.id == position.file_id:
-            with Content(file) as original:
-                if position.compare(original):
-                    return original.checksum(length) == checksum
+    if file:
+        with Content(file) as original:
+            if position.compare(original):
+                return original.checksum(content.length()) == content.checksum(content.length())
     # logrotate's copytruncate leaves such a copy, if lines were read between the copying and the truncation.
     return content.file.is_rotated

@@ -12,16 +12,15 @@ Those find a position quickly. Its `digest` covers every byte, and shows an edit
 
 import secrets
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import islice
 
 import msgspec
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from spikeline.sources.file.content import WINDOW_BYTES, Content, chained
 from spikeline.sources.file.listing import MAX_FILES, ListedFile
+from spikeline.sources.file.position_index import PositionIndex
 from spikeline.store.line_digests import DigestRun
 
 MAX_POSITIONS = 2 * MAX_FILES
@@ -140,8 +139,7 @@ class Positions:
     def __init__(self, blobs: Mapping[str, bytes]) -> None:
         self._by_name: dict[str, Position] = {}
         self._by_path: dict[str, Position] = {}
-        self._by_start: dict[int, dict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
-        """Their names, by the offset and the value of their first checksum, which never changes."""
+        self._index = PositionIndex()
         self._forgotten = {name: blob for name, blob in blobs.items() if name.startswith(_FORGOTTEN)}
         """A fingerprint of each position that was one too many, in 256 blobs."""
         self._changes = Changes()
@@ -160,11 +158,7 @@ class Positions:
     def beginning_like(self, content: Content) -> list[Position]:
         """Those of its own path and file come first, and then the furthest."""
         file, latest = content.file, self.latest_at(content.file)
-        alike = [
-            self._by_name[name]
-            for offset, known in self._by_start.items()
-            for name in known.get(content.checksum(offset) or 0, ())
-        ]
+        alike = [self._by_name[name] for name in self._index.find(content)]
         alike.sort(key=lambda each: (each.file_id != file.id, each is not latest, -each.offset, each.name))
         return alike
 
@@ -237,10 +231,7 @@ class Positions:
             del self._by_name[position.name]
             for path in position.paths:
                 del self._by_path[path]
-            offset, checksum = next(iter(position.checksums.items()))
-            self._by_start[offset][checksum].remove(position.name)
-            if not self._by_start[offset][checksum]:
-                del self._by_start[offset][checksum]
+            self._index.remove(position.name)
             name, fingerprint = _fingerprint(
                 position.offset, position.digest, position.checksums[position.offset]
             )
@@ -252,8 +243,7 @@ class Positions:
     def _add(self, position: Position) -> None:
         self._by_name[position.name] = position
         self._by_path |= dict.fromkeys(position.paths, position)
-        for offset, checksum in islice(position.checksums.items(), 1):
-            self._by_start[offset][checksum].add(position.name)
+        self._index.put(position.name, position.checksums)
 
 
 def _fingerprint(length: int, digest: int | None, last_checksum: int | None) -> tuple[str, bytes]:

@@ -4,7 +4,7 @@ Each batch carries the position that goes with its events. The reader runs ahead
 commit it must be made again from what the store holds.
 """
 
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 
@@ -31,7 +31,7 @@ from spikeline.sources.file.decoding import (
 )
 from spikeline.sources.file.held import ROTATION_SECONDS, Held
 from spikeline.sources.file.listing import ListedFile, Pattern, name_before_rotation
-from spikeline.sources.file.matching import is_copy, match
+from spikeline.sources.file.matching import match, original_of
 from spikeline.sources.file.positions import Position, Positions
 from spikeline.sources.file.rewrites import NotYet, ReadDigests, Rewrites
 from spikeline.sources.file.states import FileState
@@ -154,7 +154,7 @@ class FileReader:
             raise InvalidInput("Its compressed data ends too early.")
         if found.longer and state.quiet < LINE_WAIT:  # It may be a copy that is still being made.
             return
-        if original := next((other for other in found.longer if is_copy(content, other, files)), None):
+        if original := original_of(content, found.longer, files):
             original.note_copy(content)
             self.positions.save(original)
         if not content.head:
@@ -271,7 +271,7 @@ class FileReader:
 
     def _lines_read(
         self, content: Content, decoder: TextDecoder | None, position: Position
-    ) -> Iterator[list[bytes]]:
+    ) -> Iterator[Iterable[bytes]]:
         if decoder and not decoder.is_document:
             yield from lines_up_to(content, decoder, position.offset)
             return

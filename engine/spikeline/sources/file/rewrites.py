@@ -66,7 +66,11 @@ class Rewrites:
             is_version = is_version or self._is_edit(chunk, overlap, state, earlier)
             # With ids, a row that is back to an older version is a change.
             may_be_copy = not self._shaper.has_ids and not (is_version and overlap.records)
-            if found.returned and may_be_copy and (len(lines) > 1 if is_table else self._has_times(chunk)):
+            if (
+                found.returned
+                and may_be_copy
+                and (len(chunk.items) > 1 if is_table else self._has_times(chunk))
+            ):
                 return found.returned
             if overlap.records and not is_version:
                 _wait_for_writer(state)
@@ -147,7 +151,7 @@ class Rewrites:
         if position.name in self._uncommitted:
             raise NotYet
         for start in range(0, position.lines, PAGE_LINES):
-            yield array("Q", self._read_digests(position.name, range(start, start + PAGE_LINES)))
+            yield array("q", self._read_digests(position.name, range(start, start + PAGE_LINES)))
 
 
 def _patience(is_table: bool) -> float:

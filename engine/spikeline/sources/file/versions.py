@@ -7,11 +7,11 @@ also have begun anew, and then a line that equals an old one, such as a heartbea
 import sqlite3
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import msgspec
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_digest
 
 MIN_ANCHORS = 5
 MIN_ANCHOR_SHARE = 2 / 3
@@ -25,11 +25,13 @@ Digests = Sequence[int]
 Spans = Sequence[tuple[int, int]]
 """The first and the last line of each record."""
 
-_BLANK = xxh3_64_intdigest(b"")
-
 
 def digests_of(lines: Iterable[bytes]) -> "array[int]":
-    return array("Q", list(map(xxh3_64_intdigest, lines)))
+    """Signed, as SQLite's integers are."""
+    return array("q", b"".join(map(xxh3_64_digest, lines)))
+
+
+[_BLANK] = digests_of([b"\n"])
 
 
 class Overlap:
@@ -45,9 +47,7 @@ class Overlap:
                 self._counts.update(filter(wanted.__contains__, run))
                 self._places |= {each: place for place, each in enumerate(run, self._lines) if each in wanted}
             self._lines += len(run)
-        self.records = [
-            number for number, span in enumerate(spans) if _has_all(digests, span, self._counts.__contains__)
-        ]
+        self.records = [number for number, span in enumerate(spans) if _has_all(digests, span, self._counts)]
         """The places of those that the earlier version has."""
 
     def looks_like_an_edit(self) -> bool:
@@ -93,7 +93,7 @@ class Comparison:
         """The places of those that the earlier version does not have."""
         self.lines += len(digests)
         with _needing_room():
-            keys = _keys(digests)
+            keys = list(digests)
             known = {key: entry for key, *entry in self._look_up(keys)}
             is_old = [self._take(known.get(key)) for key in keys]
             self._run(
@@ -104,12 +104,11 @@ class Comparison:
         self._trusts_repeats |= len(known) >= MIN_DISTINCT_ROWS or any(
             count == 1 for count, _, _ in known.values()
         )
-        blank = _keys([_BLANK])[0]
         return [
             number
             for number, (first, last) in enumerate(spans)
             if not (self._trusts_repeats and is_old[first])
-            or (last > first and not all(key in known or key == blank for key in keys[first : last + 1]))
+            or (last > first and not _has_all(keys, (first, last), known))
         ]
 
     def _take(self, entry: list[int] | None) -> bool:
@@ -134,7 +133,7 @@ class Comparison:
             """
         )
         for run in earlier:
-            self._run(f"INSERT INTO runs VALUES ({self._earlier_lines:d}, ?)", _keys(run))
+            self._run(f"INSERT INTO runs VALUES ({self._earlier_lines:d}, ?)", list(run))
             self._earlier_lines += len(run)
         self._database.executescript(
             """
@@ -156,13 +155,8 @@ class Comparison:
         return self._database.execute(statement, [msgspec.json.encode(argument).decode()])
 
 
-def _has_all(digests: Digests, span: tuple[int, int], is_known: Callable[[int], bool]) -> bool:
-    return all(is_known(digest) or digest == _BLANK for digest in digests[span[0] : span[1] + 1])
-
-
-def _keys(digests: Digests) -> list[int]:
-    """Signed, as SQLite's integers are."""
-    return array("q", array("Q", digests).tobytes()).tolist()
+def _has_all(digests: Digests, span: tuple[int, int], known: Container[int]) -> bool:
+    return all(digest in known or digest == _BLANK for digest in digests[span[0] : span[1] + 1])
 
 
 @contextmanager
