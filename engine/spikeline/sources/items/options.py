@@ -13,7 +13,7 @@ class ItemOptions(SourceOptions):
     payload_key: FieldName | None = None
     """Where the items lie in the body, such as `data.events`. Default: the body is the item, or their list."""
     id_field: FieldName | None = None
-    """The field that identifies an item. One that comes again unchanged is not stored again."""
+    """The field that identifies an item. One that equals its last version is not stored again."""
     event_time_field: FieldName | None = None
     """The field with the event's time. Default: `timestamp`, `time` or the like, else the time of arrival."""
     event_type: str | None = Field(None, min_length=1, max_length=MAX_TYPE_CHARACTERS)
