@@ -1,5 +1,6 @@
 """Which events a question is about."""
 
+import re
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -22,6 +23,7 @@ from spikeline.timeline.profile import Stream
 from spikeline.timeline.relation import Relation, Snapshot, snapshot, words_in
 
 _FIRST_INSTANT = datetime.min.replace(tzinfo=UTC)
+_LEADING_SOURCE_ID = re.compile(r"^\s*source_id,")
 
 RelationSql = Callable[[Relation], str]
 """SQL that differs from source to source."""
@@ -145,13 +147,17 @@ class Selection:
             where, selected = all_of([self.condition(relation), *more]), columns(relation)
             kind = relation.meanings(words_in(f"{selected} {where}")) if row_wise else relation
             alike[selected, where, kind].append(relation)
-        return " UNION ALL ".join(
-            f"(SELECT {selected} FROM {self._table(relations, f'{selected} {where}')} WHERE {where} {tail})"
-            for (selected, where, _), relations in alike.items()
-        )
+        queries = []
+        for (selected, where, _), relations in alike.items():
+            table = self._table(relations, f"{selected} {where}")
+            if len(relations) == 1:
+                # Grouping by a column takes time, even if it has only one value.
+                selected = _LEADING_SOURCE_ID.sub(f"{relations[0].stream.id:d} AS source_id,", selected)
+            queries.append(f"(SELECT {selected} FROM {table} WHERE {where} {tail})")
+        return " UNION ALL ".join(queries)
 
     def grouped(self, columns: RelationSql, *conditions: str | RelationSql) -> str:
-        """Like `union`, for aggregates. A group may span sources, unless `source_id` is among the columns."""
+        """Like `union`, for aggregates. A group may span sources, unless `source_id` is the first column."""
         return self.union(columns, *conditions, tail="GROUP BY ALL", row_wise=True)
 
     def _table(self, relations: list[Relation], sql: str) -> str:
