@@ -27,7 +27,8 @@ def a_new_version_that_fails_is_found(hour):
 
 def a_new_version_that_fails_as_usual_is_no_incident(hour):
     events = usual_load(hour, version="v1")[:40] + usual_load(hour, version="v2")[40:]
-    return [busy(events)], "No spike", "v2"
+    events += [counted(minute, 3, 3, version="v1") for minute in range(60)]
+    return [busy(events)], "No spike", "version"
 
 
 def a_service_that_logs_only_errors_is_judged_by_time(hour):

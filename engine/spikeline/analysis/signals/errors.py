@@ -6,6 +6,7 @@ which takes only the errors to be read, and the few suspects are then judged aga
 
 from dataclasses import replace
 from itertools import combinations
+from math import log
 
 import anyio.to_thread
 import numpy as np
@@ -45,18 +46,19 @@ async def error_findings(scan: Scan, group: SourceGroup, tests: int) -> list[Fin
         exposure = np.maximum(totals, cases) if has_traffic else group.panel.exposure[[0] * len(suspects)]
         parts = replace(group.panel, values=cases, exposure=exposure)
         subjects = [(signal, group.view.in_segment(each), each) for each in suspects]
-        # A part's rate swings more than the whole's.
-        findings += [
-            each
-            for each in await scan.findings(parts, subjects.__getitem__, screened)
-            if each.rose_by(PARAMETERS.part_lift)
-        ]
+        findings += filter(_has_more_cases, await scan.findings(parts, subjects.__getitem__, screened))
         if has_traffic:
             further = await _without_usual_rate(scan, group, parts, subjects, screened)
             further = [new for new in further if not any(new.window.overlaps(old.window) for old in findings)]
             findings = [each for each in findings if not _is_mix_shift(scan, each, group, parts, suspects)]
             findings += further
     return await without_retries(scan, findings)
+
+
+def _has_more_cases(finding: Finding) -> bool:
+    """A part's rate swings more than the whole's. It also rises when only its successes leave, as in a deploy."""
+    by_time = replace(finding, series=replace(finding.series, exposure=np.ones_like(finding.series.values)))
+    return finding.rose_by(PARAMETERS.part_lift) and by_time.level > by_time.usual
 
 
 async def _without_usual_rate(
@@ -84,9 +86,11 @@ async def _without_usual_rate(
         usual, level = float(whole.level(calm[None])[0]), float(own.level(finding.buckets)[0])
         if level * (1 - usual) < PARAMETERS.part_lift * usual * (1 - level):
             return False
-        # Clients come and go, and some always fail. So its errors must also exceed the swings of the whole's.
+        # Clients come and go, and some always fail. So it must last, and exceed the swings of the whole's errors.
         variance = np.mean((whole.values[0] - usual * traffic)[calm] ** 2) * finding.buckets.sum()
-        return bool(finding.excess**2 / (2 * variance + TINY) > PARAMETERS.evidence)
+        needed = PARAMETERS.evidence + log(np.count_nonzero(traffic))
+        has_lasted = np.count_nonzero(own.values * finding.buckets) >= PARAMETERS.min_buckets
+        return bool(has_lasted and finding.excess**2 / (2 * variance + TINY) > needed)
 
     # The segments have been tested once already.
     found = await scan.findings(over_time, subjects.__getitem__, 2 * tests)
@@ -165,9 +169,8 @@ def _splits(relation: Relation, signal: Signal, *, combines: bool) -> list[tuple
         info = relation.fields.get(relation.field_of(dimension.name) or "")
         return info is not None and info.distinct == 1 and not dimension.is_label
 
-    dimensions = sorted(dimensions_of(relation, signal.bad or ()), key=seems_constant)[
-        :MAX_SCREENED_DIMENSIONS
-    ]
+    dimensions = sorted(dimensions_of(relation, signal.bad or ()), key=seems_constant)
+    dimensions = dimensions[:MAX_SCREENED_DIMENSIONS]
     labels = (
         [each for each in dimensions if each.is_label and not each.is_key][:MAX_COMBINED_LABELS]
         if combines
