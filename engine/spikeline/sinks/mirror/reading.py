@@ -170,7 +170,7 @@ class Reading:
             async for page in self._check.keys():
                 yield page
 
-        if not self._has_begun_summing:
+        if self._position.rows and not self._has_begun_summing:
             batch = await (await self._new_check()).start_summing()
             self._has_begun_summing = True
             if batch:
