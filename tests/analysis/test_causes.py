@@ -81,6 +81,11 @@ def test_a_rise_in_every_tenant_names_none(rise):
     assert rank_causes(cube_of(rows)) == []
 
 
+def test_in_a_log_of_errors_the_same_rise_in_every_tenant_names_none_though_one_was_always_sick():
+    rows = [row for tenant in TENANTS for row in steady({"tenant": tenant}, (100, 100), (500, 500))]
+    assert first_segments(cube_of(rows + steady({"tenant": "sick"}, (1000, 1000), (1800, 1800)))) == []
+
+
 def test_a_new_version_that_always_fails_is_named():
     rows = healthy(version="1") + [({"tenant": t, "version": "2"}, 10, 50, 50) for t in TENANTS]
     cause = rank_causes(cube_of(rows))[0]

@@ -31,6 +31,9 @@ class Explanation:
         traffic = self._study.traffic
         rise = self.left_over / (self._rest_expected + 1)
         added = self.left_over / (traffic[self.rest].sum() + 1) * traffic[self.inside].sum()
+        # Without traffic, a part that seldom failed may rise by a larger factor only because it began lower.
+        if not traffic.any():
+            added = self._study.parameters.rate_spread * rise * self.expected
         own = self.excess - max(rise * self.expected, added)
         significant = all(part.net > 0 for part in self._parts)
         return significant and own > self._study.parameters.stands_out * abs(self.excess + self.left_over)

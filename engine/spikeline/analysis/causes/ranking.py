@@ -91,5 +91,8 @@ def _with_further_causes(
             break
         if added.excess < parameters.joining_share * further.depth * excess:
             return parts, [Explanation(study, [further], everything)]
-        parts.append(further)
+        # The first was chosen with the further cause's errors in view, and may have been widened to take in some.
+        others = [*parts[1:], further]
+        refitted = Search(study, Explanation(study, others, everything).rest).hypotheses()
+        parts = [*(refitted or parts)[:1], *others]
     return parts, []

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from spikeline.analysis.arrays import Mask
 from spikeline.analysis.conventions import duration_ms_sql, durations, operation_name
+from spikeline.analysis.detection.panel import logs_only_errors
 from spikeline.analysis.origins.activity import Activity
 from spikeline.analysis.origins.events import Events, is_log_sql
 from spikeline.analysis.origins.evidence import (
@@ -91,7 +92,7 @@ def failure_evidence(
         )
         test = share_z_squared
         # A service that logs little but its failures has no traffic to be judged against.
-        if before.number >= before.total / 2:
+        if not before.total or logs_only_errors(logs.failures[None], logs.totals[None])[0]:
             test = rate_z_squared
             before, now = map(Share, (before.number, now.number), seconds)
         if now.rate > before.rate:
