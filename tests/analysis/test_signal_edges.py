@@ -118,6 +118,14 @@ def any_field_may_lose_its_traffic(hour):
     return [log("api", events)], "country=DE", "No spike"
 
 
+def a_client_that_passes_by_is_no_incident(hour):
+    events = usual_load(hour, client_id="web")[:30] + [
+        counted(m, 5000, 100, client_id="web") for m in range(30, 60)
+    ]
+    events += [counted(minute, 400, 0, client_id="crawler") for minute in range(25, 30)]
+    return [busy([*events, counted(45, 50, 50, client_id="scanner")])], "No spike", "client_id"
+
+
 def the_end_of_an_outage_is_no_fall_in_traffic(hour):
     events = [hour.line(minute) for minute in hour.minutes(10)]
     events += [hour.line(minute, "timeout") for minute in hour.minutes(25, 0, 25)]
@@ -145,6 +153,7 @@ TIMELINES = [
     metrics_that_stop_are_not_called_checked,
     a_counter_that_begins_with_the_incident_is_judged,
     any_field_may_lose_its_traffic,
+    a_client_that_passes_by_is_no_incident,
     the_end_of_an_outage_is_no_fall_in_traffic,
     a_short_outage_with_no_entities_is_no_retry,
 ]

@@ -97,6 +97,13 @@ async def _in_source(scan: Scan, view: View, relation: Relation, sources: int) -
         is_missed = whole[calm].mean() - whole[window].mean() >= PARAMETERS.missed_share * (usual - level)
         return bool(rows[row][1] is not None and is_missed and usual >= PARAMETERS.part_lift * level)
 
+    def was_regular(finding: Finding) -> bool:
+        """Visitors come and go. A regular one was there for long, or all along, and with a share that shows."""
+        row, start = finding.anomaly.row, finding.anomaly.start
+        so_far = max(int(np.count_nonzero(whole[:start])) - 1, PARAMETERS.min_turns)
+        has_stayed = np.count_nonzero(counts[row, :start]) >= min(so_far, PARAMETERS.enough_baseline)
+        return bool(has_stayed and finding.usual >= PARAMETERS.min_dip)
+
     def as_counts(finding: Finding) -> Finding:
         """Of all events, and not only of the sample."""
         values, exposure = finding.series.values * sample_step(relation, grid.whole), finding.series.exposure
@@ -104,7 +111,7 @@ async def _in_source(scan: Scan, view: View, relation: Relation, sources: int) -
         return replace(finding, series=series)
 
     findings = await scan.findings(shares, subject, len(rows) * sources)
-    return [as_counts(each) for each in findings if is_lost(each)]
+    return [as_counts(each) for each in findings if was_regular(each) and is_lost(each)]
 
 
 def _lasting_dimensions(relation: Relation) -> list[Dimension]:
