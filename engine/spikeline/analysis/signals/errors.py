@@ -37,6 +37,11 @@ Segment = dict[str, str]
 
 
 async def error_findings(scan: Scan, group: SourceGroup, tests: int) -> list[Finding]:
+    if group.own_history:
+        # A segment may have risen within a young log, though the whole did not.
+        own = replace(group, panel=group.own_history, own_history=None)
+        if findings := await error_findings(scan, own, 2 * tests):
+            return findings
     signal = group.subjects[0][0]
     findings = await scan.findings(group.panel, group.subjects.__getitem__, tests)
     suspects, screened = await _suspects(scan, signal, group, _open_buckets(scan, group, findings))

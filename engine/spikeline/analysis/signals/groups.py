@@ -1,7 +1,7 @@
 """Arranges sources' counts as panels of errors: among their events or, where only errors are logged, over time."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,6 +22,8 @@ class SourceGroup:
     panel: Panel
     """Its first row is the whole."""
     subjects: list[Subject]
+    own_history: Panel | None = None
+    """If the panel takes the time before the sources' first events as calm: the same without that time."""
 
 
 def error_groups(scan: Scan, signal: Signal, sources: Sequence[SourceCounts]) -> Iterator[SourceGroup]:
@@ -41,7 +43,10 @@ def error_groups(scan: Scan, signal: Signal, sources: Sequence[SourceCounts]) ->
             exposure.insert(0, pooled([rows[:1] for rows in exposure], axis=0))
             subjects.insert(0, (signal, view, {}))
         panel = Panel(np.vstack(values), np.vstack(exposure), panels[0].distribution, may_lead=True)
-        yield SourceGroup(view, panel, subjects)
+        has_begun = scan.grid.since(view.first_time() or scan.grid.start)
+        is_assumed = only_errors and panel.exposure[:, ~has_begun].any()
+        own_history = replace(panel, exposure=panel.exposure * has_begun) if is_assumed else None
+        yield SourceGroup(view, panel, subjects, own_history)
 
 
 def rejection_groups(scan: Scan, view: View, sources: Sequence[SourceCounts]) -> Iterator[SourceGroup]:
