@@ -36,7 +36,7 @@ from spikeline.store.log import NewEvent, Superseded
 # Bodies past the first size are read one at a time, and those past the second are decoded in a thread.
 SMALL_BYTES = 32 << 10
 INLINE_BYTES = 2 << 20
-EVENTS_PER_TURN = 32
+EVENTS_PER_TURN = 8
 ROW_BYTES = 50
 """What storing an event costs beyond its payload."""
 PAUSED_RETRY_SECONDS = 10
