@@ -23,7 +23,7 @@ class CauseParameters:
     """
     stands_out: float = 0.3
     """The share of the excess that a cause must hold, beyond the rise that it has in common with the rest."""
-    rate_spread: float = 5
+    rate_spread: float = 8
     """How many times more often one part may usually fail than another, where no traffic is logged to show it."""
     further_share: float = 0.06
     """The share of the excess that a second cause must hold..."""

@@ -32,8 +32,8 @@ class Explanation:
         rise = self.left_over / (self._rest_expected + 1)
         added = self.left_over / (traffic[self.rest].sum() + 1) * traffic[self.inside].sum()
         # Without traffic, a part that seldom failed may rise by a larger factor only because it began lower.
-        if not traffic.any():
-            added = self._study.parameters.rate_spread * rise * self.expected
+        if not traffic.any() and self.excess <= self._study.parameters.rate_spread * rise * self.expected:
+            return False
         own = self.excess - max(rise * self.expected, added)
         significant = all(part.net > 0 for part in self._parts)
         return significant and own > self._study.parameters.stands_out * abs(self.excess + self.left_over)
