@@ -1,6 +1,6 @@
 import pytest
 
-from spikeline.triggers import firing
+from spikeline.triggers import firing, spikes
 from spikeline.triggers.watching import Watcher
 from tests.support.agent import ToolFailed, eventually, every_page, in_process
 from tests.support.api import MockApi
@@ -104,6 +104,26 @@ async def test_a_nightly_job_is_no_spike(logs):
     assert await logs.would_fire("spike") == {}
     await logs.add(*[error("other", ago=n) for n in range(200)])
     assert await logs.would_fire({"aggregate": "spike", "group_by": "key"}) == {"other": 200}
+
+
+async def test_many_small_spikes_are_not_dismissed_with_a_nightly_job(logs):
+    for day in (1, 2, 0):
+        await logs.add(*[log(ago=day * 86_400 + 20 * n) for n in range(250)])
+        await logs.add(*[error(ago=day * 86_400 + n / 2) for n in range(500)])
+    await logs.add(*[error(f"small{key}", ago=n) for key in range(6) for n in range(15)])
+    fired = await logs.would_fire({"aggregate": "spike", "group_by": "key"})
+    assert fired == {f"small{key}": 15 for key in range(6)}
+
+
+async def test_a_spike_fires_where_its_investigation_cannot_judge(logs, monkeypatch):
+    await logs.add(*[(log if n % 50 else error)(ago=5 * n) for n in range(720)])
+    await logs.add(*[error(ago=-7200) for _ in range(100)])
+    assert await logs.would_fire("spike") == {None: 102}, "from a clock that runs ahead"
+
+    other = Watched(logs.agent, await add_source(logs.agent.engine, "other", []))
+    await other.add(log(ago=3600), *[error(ago=n) for n in range(100)])
+    monkeypatch.setattr(spikes, "has_usual_errors", lambda *_: 1 / 0)
+    assert await logs.would_fire("spike", sources=["other"]) == {None: 100}
 
 
 async def test_traffic_after_a_long_silence_is_judged_by_its_share_of_errors(logs):

@@ -84,6 +84,10 @@ class SourceTable:
         """Gives its events other times, none later than their own. The expression may read `time` and `seq`."""
         self._time = expression
 
+    @property
+    def is_redated(self) -> bool:
+        return self._time is not None
+
     def between(self, since: datetime | None, until: datetime | None) -> str:
         """A condition for `since <= time < until`, without the bounds that the table has already."""
         if self._time:

@@ -4,6 +4,7 @@ All the groups are first judged together, on their counts alone. The few that st
 investigation that their firings would carry, so that none fires only to be told that its errors are as usual.
 """
 
+import logging
 from collections import defaultdict
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -19,7 +20,7 @@ from spikeline.analysis.investigation import has_usual_errors
 from spikeline.analysis.models import Investigation
 from spikeline.analysis.parameters import PARAMETERS
 from spikeline.analysis.periods import MINUTE, SECOND
-from spikeline.core.errors import InvalidInput
+from spikeline.core.errors import SpikelineError
 from spikeline.core.times import format_instant
 from spikeline.store.database import Store
 from spikeline.store.log import MAX_KEY_CHARACTERS
@@ -29,8 +30,10 @@ from spikeline.timeline.scope import Selection, select
 from spikeline.triggers.config import BASELINE_WINDOWS, MAX_LATENESS, Condition, TriggerConfig
 from spikeline.triggers.crossings import Crossing, worst_first
 from spikeline.triggers.firing import MAX_SEPARATE_INVESTIGATIONS
-from spikeline.triggers.questions import Group, question_of
+from spikeline.triggers.questions import INVESTIGATION_SECONDS, Group, question_of
 from spikeline.triggers.watched import Watched
+
+logger = logging.getLogger(__name__)
 
 BUCKETS_PER_WINDOW = 5
 """The default window then has buckets of a minute, as an investigation does."""
@@ -59,7 +62,7 @@ async def spikes_among(
                 totals[is_new, :_BASELINE] = totals[is_new, _BASELINE:].mean(axis=1, keepdims=True)
                 errors[is_new, :_BASELINE] = totals[is_new, :_BASELINE] * share
             raised = await anyio.to_thread.run_sync(_judged, together, errors, totals, condition.factor)
-            spikes += await _confirmed(store, raised, selection, watched, config)
+            spikes += await _confirmed(store, worst_first(raised, condition), selection, watched, config)
     return spikes
 
 
@@ -67,12 +70,12 @@ async def _confirmed(
     store: Store, raised: list[Crossing], selection: Selection, watched: Watched, config: TriggerConfig
 ) -> list[Crossing]:
     """Less those that an investigation dismisses, such as a nightly job's errors. They share one window."""
-    # An investigation counts by the minute, and so would water down a shorter window.
-    if not raised or config.condition.span < MINUTE:
+    # An investigation goes by events' own times. It counts by the minute, which would water down a shorter window.
+    if not raised or config.condition.span < MINUTE or any(each.is_redated for each in selection.relations):
         return raised
     end = until = raised[0].end
     if not raised[0].late:
-        # Events from a clock that runs ahead count in the window.
+        # Events from a clock that runs slightly ahead count in the window.
         times = await selection.snapshot.fetch(replace(selection, since=end).union(lambda _: "max(time)"))
         until = max([end, *(time.replace(tzinfo=UTC) for (time,) in times if time)])
 
@@ -80,14 +83,21 @@ async def _confirmed(
         arguments = question_of(config, watched, end, group).exact | {"until": format_instant(until + SECOND)}
         try:
             return await has_usual_errors(store, Investigation(**arguments))
-        except (InvalidInput, ValidationError):
+        except Exception as error:
             # A trigger takes filters and groups that a question does not. The counts then decide alone.
+            if not isinstance(error, SpikelineError | ValidationError):
+                logger.exception("Checking a spike failed unexpectedly")
             return False
 
-    if len(raised) > MAX_SEPARATE_INVESTIGATIONS:
-        return [] if await is_dismissed({}) else raised
-    names = config.condition.group_by
-    return [each for each in raised if not await is_dismissed(dict(zip(names, each.values, strict=True)))]
+    worst, dismissed = raised[:MAX_SEPARATE_INVESTIGATIONS], []
+    with anyio.move_on_after(INVESTIGATION_SECONDS):
+        for each in worst:
+            if await is_dismissed(dict(zip(config.condition.group_by, each.values, strict=True))):
+                dismissed.append(each)
+        # The other groups are too many to check. They are dismissed only if the worst are, and the whole too.
+        if len(dismissed) == len(worst) < len(raised) and await is_dismissed({}):
+            return []
+    return [each for each in raised if each not in dismissed]
 
 
 def _has_new_traffic(errors: Floats, totals: Floats) -> Mask:
