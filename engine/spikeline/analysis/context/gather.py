@@ -38,7 +38,7 @@ class Surroundings:
     """Over all time."""
     failing: Collection[str] = ()
     """The sources whose events are the incident, and so are not its context."""
-    unread_feeds: list[str] = field(default_factory=list)
+    unread_feeds: set[str] = field(default_factory=set)
     """The quiet sources past MAX_QUIET_FEEDS, of which `edits` read only the announcements."""
 
     @property
@@ -82,7 +82,7 @@ class Surroundings:
             logs = await read_feeds(recent, near, uncounted=set(self.failing))
             alerts = [each for each in logs if role_of(each.relation.stream) == "alert"]
             quiet = [each for each in logs if each.is_quiet and each not in alerts]
-            self.unread_feeds.extend(each.relation.stream.name for each in quiet[MAX_QUIET_FEEDS:])
+            self.unread_feeds.update(each.relation.stream.name for each in quiet[MAX_QUIET_FEEDS:])
             wanted = [
                 each for each in logs if each.announcements or each in [*alerts, *quiet[:MAX_QUIET_FEEDS]]
             ]
