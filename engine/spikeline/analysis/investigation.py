@@ -48,7 +48,7 @@ class _Detection(NamedTuple):
     view: View
     surroundings: Surroundings
     surveys: list[Survey]
-    """None at all if the range has no events."""
+    """Empty if the range has no events."""
     incidents: list[Incident]
 
 

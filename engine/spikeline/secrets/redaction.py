@@ -91,7 +91,7 @@ def holds_secret(text: str) -> bool:
 def redact_bytes(data: bytes, shown: str = "") -> bytes:
     """Masks the credentials that an API's reply echoes, before it is stored. The rest is the user's data.
 
-    So is a value in `shown`, even if it was once taken for a secret.
+    Values in `shown` were declared to be no secrets, and are kept.
     """
     echoed = [form for form in known.echoable() if _bytes(form) in data and form not in shown]
     for form in sorted(echoed, key=len, reverse=True):

@@ -39,7 +39,7 @@ EVALUATIONS_AT_ONCE = 2
 SHOWN_IN_A_TEST = 20
 NAMES_LOOK_BACK = timedelta(hours=1)
 DELIVERY_OPTIONS = ("cooldown", "webhook_url", "slack_webhook_url", "description")
-"""After a change of only these, the time that a trigger has not yet judged still is."""
+"""A change of only these does not restart the watch, so time that is yet to be judged is not skipped."""
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ async def read_statuses(
         elif status.state == "ok" and total.final_error:
             status.state = "error"
             status.last_error = (
-                f"{total.final_error} Once that is mended, `resume` sends {total.failed:,} again."
+                f"{total.final_error} Once that is mended, `resume` sends the failed deliveries again."
             )
         statuses.append(status)
     return statuses

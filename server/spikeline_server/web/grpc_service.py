@@ -71,7 +71,7 @@ async def _export(
         return message, False
 
     async def near_deadline() -> None:
-        """An answer that is sent in its last quarter may come too late. A call that is given up is cancelled."""
+        """Returns after three quarters of the call's time, when an answer may no longer reach the sender."""
         await anyio.sleep(math.inf if (seconds := context.time_remaining()) is None else seconds * 3 / 4)
 
     headers = {name: value for name, value in context.invocation_metadata() or () if isinstance(value, str)}
