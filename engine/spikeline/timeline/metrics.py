@@ -132,8 +132,3 @@ def amount_sql(relation: Relation, value: str) -> str:
     """What an event adds to a sum: its value, or its increase if the value is a running total."""
     growth = growth_sql(relation, value, series_sql(relation))
     return f"CASE WHEN {is_metric_sql(relation)} AND {is_cumulative_sql(relation)} THEN {growth} ELSE {value} END"
-
-
-def increase_sql(relation: Relation, field: str) -> str:
-    """`growth_sql` of a metric's field, as a DOUBLE."""
-    return growth_sql(relation, relation.number(field), series_sql(relation))
