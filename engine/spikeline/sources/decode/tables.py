@@ -33,7 +33,7 @@ MAX_ROW_LINES = 10_000
 """A quote that is still open after this many lines is taken to be a stray one."""
 MIN_REGULAR_SHARE = 0.8
 
-_POSTGRES_ROW = re.compile(r"\d{4}-\d\d-\d\d [\d:.]{12} \S+,.*,[0-9a-f]{8}\.[0-9a-f]+,\d+,")
+_POSTGRES_ROW = re.compile(r"\d{4}-\d\d-\d\d [\d:.]{12} [^\s,]+,.*,[0-9a-f]{8}\.[0-9a-f]+,\d+,")
 _POSTGRES_COLUMNS = """
     log_time user_name database_name process_id connection_from session_id session_line_num command_tag
     session_start_time virtual_transaction_id transaction_id error_severity sql_state_code message detail hint
