@@ -3,10 +3,15 @@
 import json
 import time
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 
+from spikeline.sources.connector import Context, Push
+from spikeline.sources.intake.endpoints import PushEndpoint
 from spikeline.sources.items import ItemOptions, Shaper, propose
+from spikeline.sources.webhook.connector import WebhookConnector
+from spikeline.sources.webhook.options import WebhookOptions
 
 NOW = datetime(2027, 1, 15, 20, tzinfo=UTC)
 HOUR = timedelta(hours=1)
@@ -105,6 +110,12 @@ def ages(shaper, pushes):
         ([(0, 5), (2, 5), (3, 7)], [5, 0, 2]),  # A late batch.
         ([(0, 5.05), (2, 5), (4, 4.95), (70, 4.95)], [5, 5, 5, 5]),  # A backfill passes by.
         ([(0, 5), (2, 5 + 2 / 3600), (90, 5 + 90 / 3600)], [5, 5, 5]),  # One old event is sent again.
+        (
+            [(70 * step, 5.08 - step / 100) for step in range(16)],
+            [5] * 16,
+        ),  # A backfill at 1.5 times the pace.
+        ([(0, 5.07), (30, 5), (60, 5), (120, 5)], [5, 5, 5, 0]),  # A live sender catches up.
+        ([(0, 5), (2, 5), (3, 3), (4, 2)], [5, 0, 3, 2]),  # Somebody's history, in UTC.
     ],
 )
 def test_a_sender_west_of_utc_is_told_from_history(pushes, expected):
@@ -121,13 +132,25 @@ def test_summer_time_moves_no_event(options):
     assert [event.time.astimezone(UTC).hour for event in shaper.events(items, NOW)] == [19, 20]
 
 
-async def test_status_counts_unreadable_levels_until_they_are_mapped(agent, http, app, app_url):
+def test_a_western_zone_is_taken_up_after_a_restart():
+    job = SimpleNamespace(facts={"inferred_timezone": "UTC-11:00"})
+    connector = WebhookConnector(WebhookOptions(), Context("pushes", None, None))
+    endpoint = PushEndpoint(None, job, lambda _: connector)
+    line = f"{NOW - 11 * HOUR:%F %T}"
+    for body, kind in ((json.dumps({"time": line}), "application/json"), (f"{line} INFO up", "text/plain")):
+        [event] = endpoint.connector.read(Push(body.encode(), {"content-type": kind}, "", NOW)).events
+        assert event.time == NOW
+
+
+async def test_status_shows_the_zone_and_unreadable_levels_until_they_are_mapped(agent, http, app, app_url):
     await app.execute("CREATE TABLE logs (id int PRIMARY KEY, level text)")
     await app.execute("INSERT INTO logs VALUES (1, 'purple'), (2, 'info'), (3, NULL), (4, 'purple')")
     await agent.create_source(name="rows", connector="postgres", config={"dsn": app_url, "table": "logs"})
     await agent.create_source(name="pushes", connector="webhook", config={})
     for _ in range(2):
         await http.post("/ingest/pushes", json=[{"level": "purple"}, {"level": "info"}, {}])
+    await http.post("/ingest/pushes", json={"time": f"{datetime.now(UTC) + 9 * HOUR:%F %T}"})
+    assert (await agent.source("pushes"))["inferred_timezone"] == "UTC+09:00"
     await agent.until_events("rows", 4)
 
     for name in ("rows", "pushes"):

@@ -3,6 +3,7 @@
 import time
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import cache
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 import tzlocal
@@ -15,6 +16,18 @@ WESTERN_OFFSETS = {timedelta(hours=-hours) for hours in (*range(1, 12), 2.5, 3.5
 NEAREST_AMERICAN_OFFSET = timedelta(hours=-2.5)
 PROMPT_TRIAL, SLOW_TRIAL = timedelta(seconds=1), timedelta(minutes=1)
 """How long a sender's times must keep pace with the clock, if they come within MAX_PROMPT_DELAY and if not."""
+MAX_DRIFT = 0.1
+"""By this share the pace may differ in a slow trial. A backfill that is catching up is faster."""
+SUMMER_TIME = timedelta(hours=1)
+
+
+class _Trial(NamedTuple):
+    """A western offset, with the first time that suggested it and that time's arrival."""
+
+    offset: timedelta
+    first: datetime
+    arrival: datetime
+    is_prompt: bool
 
 
 class ZoneFinder:
@@ -24,13 +37,17 @@ class ZoneFinder:
     needs more: it is this machine's, or the times keep pace with the clock, or they match a file's to the second.
     """
 
-    def __init__(self, zone: tzinfo | None = None) -> None:
-        self.zone = zone
+    def __init__(self) -> None:
+        self.zone: tzinfo | None = None
         """None until a time has shown it."""
         self._western: set[timedelta] = set()
         """The western offsets that have been proved."""
-        self._trial: tuple[timedelta, datetime, datetime] | None = None
-        """A western offset, with the first time that suggested it and that time's arrival."""
+        self._trial: _Trial | None = None
+
+    def resume(self, name: str) -> None:
+        """Takes up a zone that was found before a restart."""
+        self.zone = zone_named(name)
+        self._western |= WESTERN_OFFSETS & {self.zone.utcoffset(None)}
 
     def note_batch(self, newest: datetime, arrival: datetime) -> None:
         """A batch that is only late keeps the last zone. An older one may be anybody's history, so it is UTC."""
@@ -62,17 +79,19 @@ class ZoneFinder:
     def _is_proved(self, offset: timedelta, newest: datetime, arrival: datetime) -> bool:
         if offset not in WESTERN_OFFSETS:
             return False
-        present = arrival.astimezone(self.zone or UTC).utcoffset() or timedelta()
-        # The last zone would put the time in the future, as it does when summer time begins.
-        if offset in self._western or offset >= present:
+        # When summer time begins, the last zone would put the time in the future.
+        if offset in self._western or offset - SUMMER_TIME in self._western:
             return True
-        if not self._trial or self._trial[0] != offset or arrival - self._trial[2] > MAX_RETRY_DELAY:
-            self._trial = (offset, newest, arrival)
-        _, first, first_arrival = self._trial
-        is_prompt = _is_prompt(first - offset, first_arrival) and _is_prompt(newest - offset, arrival)
-        waited = arrival - first_arrival
-        if waited >= (PROMPT_TRIAL if is_prompt else SLOW_TRIAL) and 0.5 <= (newest - first) / waited <= 2:
+        trial, is_prompt = self._trial, _is_prompt(newest - offset, arrival)
+        if not trial or trial.offset != offset or arrival - trial.arrival > MAX_RETRY_DELAY:
+            trial = self._trial = _Trial(offset, newest, arrival, is_prompt)
+        waited, advanced = arrival - trial.arrival, newest - trial.first
+        if trial.is_prompt and is_prompt and waited >= PROMPT_TRIAL and 0.5 <= advanced / waited <= 2:
             self._western.add(offset)
+        elif waited >= SLOW_TRIAL:
+            if abs(advanced / waited - 1) <= MAX_DRIFT:
+                self._western.add(offset)
+            self._trial = _Trial(offset, newest, arrival, is_prompt=False)
         return offset in self._western
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from spikeline.core.errors import InvalidInput
 from spikeline.normalize.reading import UNREADABLE_TIME
+from spikeline.normalize.zones import ZoneFinder
 from spikeline.sources.connector import Context
 from spikeline.sources.decode.chunk import UNPARSED, Chunk
 from spikeline.sources.decode.text import OTLP_REQUEST
@@ -21,12 +22,14 @@ PROBED_ITEMS = 20
 class ChunkShaper:
     """Keep one for each source. It is not safe to share between threads."""
 
-    def __init__(self, options: SourceOptions, context: Context) -> None:
-        self._options, self._context = options, context
+    def __init__(
+        self, options: SourceOptions, context: Context, zone_finder: ZoneFinder | None = None
+    ) -> None:
+        self._options, self._context, self._zone_finder = options, context, zone_finder
         self.source_name = context.name
         self._item_options = options if isinstance(options, ItemOptions) else ItemOptions()
         self.has_ids = bool(self._item_options.id_field)
-        self._usual = Shaper(options, context.name)
+        self._usual = Shaper(options, context.name, zone_finder=zone_finder)
         self._by_time_field: dict[str, Shaper] = {}
 
     def events(
@@ -56,7 +59,9 @@ class ChunkShaper:
                 self._usual.event(item, arrival).time is not arrival for item in chunk.items[:PROBED_ITEMS]
             ):
                 return self._usual
-            self._by_time_field[name] = Shaper(self._timed_by(name), self.source_name)
+            self._by_time_field[name] = Shaper(
+                self._timed_by(name), self.source_name, zone_finder=self._zone_finder
+            )
         return self._by_time_field[name]
 
     def options_for(self, chunk: Chunk, arrival: datetime) -> SourceOptions:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from itertools import islice
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
@@ -12,6 +13,7 @@ from pydantic import ConfigDict
 from spikeline.core.models import Reply
 from spikeline.core.times import now, parse_duration
 from spikeline.normalize.reading import Reading
+from spikeline.normalize.zones import ZoneFinder
 from spikeline.postgres.databases import Databases
 from spikeline.secrets import Vault
 from spikeline.sources.feed import Feed
@@ -183,6 +185,11 @@ class PushConnector(Connector[PushConfig]):
 
     retries_unanswered: ClassVar[bool] = False
     """Whether its senders repeat a push byte for byte when they get no answer, with no key to tell so."""
+
+    @cached_property
+    def zone_finder(self) -> ZoneFinder:
+        """For times that have no zone. What it finds is stored, and it begins with that after a restart."""
+        return ZoneFinder()
 
     async def check(self) -> Checked[PushConfig]:
         return Checked(self.config)

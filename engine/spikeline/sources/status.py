@@ -8,6 +8,7 @@ from spikeline.runtime import mirrors
 from spikeline.runtime.health import Health, read_health
 from spikeline.runtime.mirrors import MirrorStatus
 from spikeline.sources.group_status import group_status
+from spikeline.sources.intake.endpoints import ZONE_FACT
 from spikeline.sources.intake.refusals import read_refusals
 from spikeline.sources.models import SourceStatus
 from spikeline.store import jobs, log_heads, unreadable_levels
@@ -74,6 +75,8 @@ async def _read_singles(connection: Connection, sources: list[Job], in_full: boo
             status["progress"] = load["progress"]
         own = [mirror for mirror in mirrored if mirror.source_id == source.id]
         detail = health.detail | (_mirror_entries(own, sinks) if is_mirrored(source) else {})
+        if zone := source.facts.get(ZONE_FACT):
+            detail[ZONE_FACT] = zone
         if in_full:
             status |= {"config": source.spec["config"], **detail}
         elif warning := detail.get("warning"):

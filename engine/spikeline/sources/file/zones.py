@@ -27,7 +27,7 @@ class FileZones:
         if self._options.zone:
             return
         if position.zone and not finder.zone:
-            finder.zone = zone_named(position.zone)
+            finder.resume(position.zone)
         lacks_zone = self._note_newest(content, decoder, position.offset, finder)
         if not finder.zone and content.file.is_rotated and (lacks_zone or content.is_compressed):
             with suppress(OSError, InvalidInput), Content(self._newest[_log_of(content.file)]) as newest:

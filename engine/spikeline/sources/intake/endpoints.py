@@ -1,9 +1,12 @@
 """The sources that take pushes, as this process last read them."""
 
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
+from spikeline.core.errors import SpikelineError
 from spikeline.sources.connector import Connector, PushConnector
 from spikeline.sources.intake import tokens
 from spikeline.sources.intake.commits import commit
@@ -14,6 +17,10 @@ from spikeline.writer.grouping import GroupCommit
 
 ConnectorOf = Callable[[Job], Connector[Any]]
 
+ZONE_FACT = "inferred_timezone"
+ZONE_SAVE_SECONDS = 1
+"""Senders in several zones may change it with every push."""
+
 
 class PushEndpoint:
     """Takes the pushes for one revision of one source."""
@@ -21,13 +28,27 @@ class PushEndpoint:
     def __init__(self, store: Store, source: Job, connector_of: ConnectorOf) -> None:
         self.source = source
         self.commits = GroupCommit(partial(commit, store, source))
-        self._connector_of = connector_of
+        self._store, self._connector_of = store, connector_of
+        self._saved_zone: str | None = source.facts.get(ZONE_FACT)
+        self._may_save_zone_at = 0.0
 
     @cached_property
     def connector(self) -> PushConnector[Any]:
         connector = self._connector_of(self.source)
         assert isinstance(connector, PushConnector)
+        if self._saved_zone:
+            connector.zone_finder.resume(self._saved_zone)
         return connector
+
+    async def save_zone(self) -> None:
+        """Call it before a push is committed. If it fails, a later push tries again."""
+        zone = self.connector.zone_finder.zone
+        if zone and str(zone) != self._saved_zone and time.monotonic() >= self._may_save_zone_at:
+            self._may_save_zone_at = time.monotonic() + ZONE_SAVE_SECONDS
+            with suppress(SpikelineError):
+                async with self._store.control() as connection:
+                    await jobs.set_fact(connection, self.source, ZONE_FACT, str(zone))
+                self._saved_zone = str(zone)
 
 
 class EndpointCache:

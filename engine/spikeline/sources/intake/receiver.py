@@ -151,6 +151,7 @@ class Intake:
         push = Push(body, headers, path, now())
         async with self._reading if len(body) > SMALL_BYTES else nullcontext():
             events, rejected = await _read_in_turns(connector, push)
+        await endpoint.save_zone()
         stored = await self._commit_once(endpoint, push, events, sender)
         return Receipt(stored, len(events) - stored, rejected)
 

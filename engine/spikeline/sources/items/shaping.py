@@ -40,12 +40,13 @@ class Shaper:
         *,
         stores_reverts: bool = False,
         default_type: str = "event",
+        zone_finder: ZoneFinder | None = None,
     ) -> None:
         item_options = options if isinstance(options, ItemOptions) else ItemOptions()
         self._source_name = source_name
         self._stores_reverts = stores_reverts
         self._zone = options.zone
-        self._zone_finder = ZoneFinder()
+        self._zone_finder = zone_finder or ZoneFinder()
         self._label = options.key_label()
         self._reads_key = bool(self._label and self._label.read_field)
         self._rewrites_key = bool(self._label and (self._label.pattern or self._label.map))

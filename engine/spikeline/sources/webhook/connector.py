@@ -95,7 +95,7 @@ class WebhookConnector(PushConnector[WebhookOptions]):
 
     @cached_property
     def _chunk_shaper(self) -> ChunkShaper:
-        return ChunkShaper(self.config, self.context)
+        return ChunkShaper(self.config, self.context, self.zone_finder)
 
     @cached_property
     def _signature_headers(self) -> list[str]:
@@ -106,7 +106,7 @@ class WebhookConnector(PushConnector[WebhookOptions]):
         if self.config.format == "changes":
             # A row can return to an earlier state, so a change is a duplicate only if it equals the row's last.
             return Shaper(self.config, self.context.name, stores_reverts=True, default_type="row")
-        return Shaper(self.config, self.context.name)
+        return Shaper(self.config, self.context.name, zone_finder=self.zone_finder)
 
     def _propose(self, body: bytes) -> Proposal:
         if isinstance(chunk := self._decode(self.push_of(body)), Chunk):
