@@ -147,22 +147,62 @@ def test_an_export_may_break_off_or_change_its_line_ends(source, logs):
     assert app.settle() == [*OLD, "new"]
 
 
-@pytest.mark.parametrize("others", [[], OLD])
-def test_a_row_that_changes_back_is_stored_again(source, logs, others):
-    app = source("a.csv")
-    for status in ("open", "done", "open"):
-        (logs / "a.csv").write_text(csv([*others, status]))
+@pytest.mark.parametrize(
+    ("exports", "new"),
+    [
+        ([OLD, [*OLD[5:], "x"][::-1]], ["x"]),
+        ([["open"], ["done"], ["open"]], ["done", "open"]),
+        ([[*OLD, "open"], [*OLD, "done"], [*OLD, "open"]], ["done", "open"]),
+        ([OLD, ["x", "y"], OLD], ["x", "y"]),  # An earlier file is copied back.
+        ([OLD, [*OLD[:4], "x"], [*OLD[:4], "x", *OLD[4:], "y"][::-1]], ["x", "y"]),  # One breaks off.
+        ([OLD, ["open", *OLD[:4]], ["done", *OLD], ["open", *OLD]], ["open", "done", "open"]),
+    ],
+)
+@pytest.mark.parametrize("name", ["a.csv", "a.json", "a.parquet"])
+def test_an_export_brings_the_rows_that_are_new_or_have_changed_back(source, logs, name, exports, new):
+    app, path = source(name), logs / name
+    for rows in exports:
+        if name == "a.parquet":
+            duckdb.execute(f"COPY (SELECT unnest({rows}) AS message) TO ? (FORMAT parquet)", [str(path)])
+        else:
+            path.write_text((csv if name == "a.csv" else document)(rows))
         app.settle()
-    assert app.settle() == [*others, "open", "done", "open"]
+        app.restart()
+    assert sorted(app.settle()) == sorted([*exports[0], *new])
 
 
-def test_parquet_that_is_exported_again_brings_only_its_new_rows(source, logs):
-    app = source("a.parquet")
-    for rows in ("range(20)", "range(25, 4, -1)"):
-        query = f"COPY (SELECT 'line ' || range AS message FROM {rows}) TO ? (FORMAT parquet)"
-        duckdb.connect().execute(query, [str(logs / "a.parquet")])
-        app.settle()
-    assert sorted(app.settle()) == sorted(texts(range(26)))
+@pytest.mark.parametrize("rotation", ["truncate", "rename"])
+def test_a_table_that_is_a_log_loses_no_row_that_equals_an_old_one(source, logs, rotation):
+    app, log, old, new = source("a.csv"), logs / "a.csv", [*OLD[:6] * 3, "x"], ["x", *OLD[2:5]]
+    log.write_text(csv(old[:3] if rotation == "truncate" else old))
+    app.settle()
+    log.write_text(csv(old))
+    app.settle()
+    if rotation == "rename":
+        log.rename(logs / "a.csv.1")
+    log.write_text(csv(new))
+    assert app.settle() == [*old, *new]
+
+
+@pytest.mark.parametrize(
+    ("format", "old", "again", "new"),
+    [
+        (plain, [BEAT] * 3, [BEAT] * 4, [BEAT] * 4),
+        (plain, ["pid 1", *OLD], ["pid 2", *OLD], ["pid 2", *OLD]),
+        (plain, OLD, [*OLD, "x"], ["x"]),  # It was moved away and back.
+        (timed, OLD[:2], OLD[:3], OLD[2:3]),
+    ],
+)
+def test_a_log_that_is_deleted_and_made_again_is_read_from_its_start(source, logs, format, old, again, new):
+    app, log = source("app.log"), logs / "app.log"
+    log.write_text(format(old))
+    app.settle()
+    log.unlink()
+    app.settle()
+    for position in app.reader.positions:
+        position.gone_at -= 1
+    log.write_text(format(again))
+    assert len(app.settle()) == len(old) + len(new)
 
 
 @settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -172,7 +212,7 @@ def test_slow_exports_and_kills_double_nothing(source, logs, monkeypatch, export
     app, path = source("a.csv"), logs / "a.csv"
     expected, last = Counter(), Counter()
     for number, export in enumerate(exports):
-        rows = [f"export {number}", *texts(range(100, 105)), *texts(export)]
+        rows = [f"export {number}", *texts(range(100, 105)), *texts(export), "end"]
         text, cut = csv(rows), chance.randrange(400)
         replace(path, text[:cut])
         app.poll(batches=chance.choice([None, 0, 1]))

@@ -1,6 +1,6 @@
 """Decodes a file from an offset on, a chunk at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -88,7 +88,7 @@ def lines_up_to(content: Content, decoder: TextDecoder, end: int) -> Iterator[It
         yield decoder.lines_of(data)
 
 
-def parquet_chunks_up_to(file: ListedFile, rows: int) -> Iterator[Chunk]:
+def parquet_chunks_up_to(file: ListedFile, rows: int) -> Generator[Chunk]:
     with closing(parquet_chunks(file.path)) as chunks:
         while rows > 0 and (found := next(chunks, None)):
             rows -= found[0].size

@@ -18,6 +18,7 @@ from dataclasses import dataclass, field, replace
 import msgspec
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
+from spikeline.sources.decode.chunk import LINE_WAIT
 from spikeline.sources.file.content import WINDOW_BYTES, Content, chained
 from spikeline.sources.file.listing import MAX_FILES, ListedFile
 from spikeline.sources.file.position_index import PositionIndex
@@ -28,6 +29,8 @@ MAX_COPIES = 100
 MAX_FORMER_PATHS = 20
 GONE_SECONDS = 35 * 86_400
 """How long the line digests of a deleted file are kept. A monthly export may come back."""
+PUSHED_SECONDS = 366 * 86_400
+"""Nothing shows whether a file that was pushed is still there. After this long, it counts as deleted."""
 VACATED = ""
 
 _FORGOTTEN = "forgotten "
@@ -50,7 +53,7 @@ class Position(msgspec.Struct, omit_defaults=True):
     paths: dict[str, str] = {}
     """Those whose latest content it is, each with its file's version once that is read to its end, and else its id.
 
-    VACATED stands for a file that has been emptied or renamed.
+    VACATED stands for a file that has been emptied, renamed or deleted.
     """
     former_paths: list[str] = []
     """Those that have had other content since."""
@@ -58,8 +61,12 @@ class Position(msgspec.Struct, omit_defaults=True):
     """The name of the position whose content this is a new version of."""
     is_comparing: bool = False
     """Whether what comes next may still be a line of the base."""
-    has_new_lines: bool = False
-    """Whether it has any that the base has not."""
+    new_lines: int = 0
+    """How many it has that the base has not."""
+    base_lines_reached: int = 0
+    """How many lines the base has, up to the last one that this has too."""
+    has_grown: bool = False
+    """Whether it has been appended to after a pause, as a log is."""
     zone: str = ""
     """In which its times are read, if they have none."""
     parquet_rows: int = 0
@@ -155,6 +162,11 @@ class Positions:
     def latest_at(self, file: ListedFile) -> Position | None:
         return self._by_path.get(file.path_text)
 
+    def unreached_base(self, position: Position) -> Position | None:
+        """Its base, if it broke off: more of that one's end is missing than its new lines could have replaced."""
+        base, reached = self.named(position.base), position.base_lines_reached
+        return base if base and reached and base.lines - reached > position.new_lines else None
+
     def beginning_like(self, content: Content) -> list[Position]:
         """Those of its own path and file come first, and then the furthest."""
         file, latest = content.file, self.latest_at(content.file)
@@ -199,6 +211,13 @@ class Positions:
             position.paths[file.path_text] = VACATED
             self.save(position)
 
+    def vacate_if_deleted(self, file: ListedFile) -> bool:
+        """Returns whether the path has had no file for longer than an editor takes to save one."""
+        position = self.latest_at(file)
+        if was_deleted := bool(position and 0 < position.gone_at < time.time() - LINE_WAIT):
+            self.vacate(file)
+        return was_deleted
+
     def add_digests(self, position: Position, first_line: int, digests: bytes) -> None:
         if digests:
             self._changes.digests.append(DigestRun(position.name, first_line, digests))
@@ -209,9 +228,13 @@ class Positions:
 
     def tidy(self, files: list[ListedFile] | None) -> None:
         """Keeps the state bounded. `files` are all that there are, if that is known."""
-        present = set(self._by_path) if files is None else {file.path_text for file in files}
-        bases = {position.base for position in self if position.paths and position.lines}
         now = time.time()
+        if files is None:
+            present = {path for path, each in self._by_path.items() if each.read_at > now - PUSHED_SECONDS}
+        else:
+            present = {file.path_text for file in files}
+        bases = {position.base for position in self if position.paths and position.lines}
+        bases |= {each.base for each in self if each.name in bases and self.unreached_base(each)}
         for position in self:
             if not position.lines or position.name in bases:
                 continue
@@ -221,7 +244,7 @@ class Positions:
             elif present.isdisjoint(position.paths) != bool(position.gone_at):
                 position.gone_at = 0 if position.gone_at else now
                 self.save(position)
-        if files is not None and len(self._by_name) > MAX_POSITIONS:
+        if len(self._by_name) > MAX_POSITIONS:
             self._forget([each for each in self if present.isdisjoint(each.paths) and each.name not in bases])
 
     def _forget(self, gone: list[Position]) -> None:

@@ -146,7 +146,9 @@ class FileReader:
         self, content: Content, state: FileState, files: list[ListedFile], may_begin: bool
     ) -> Iterator[FileBatch]:
         is_due = state.is_due_for_verifying
+        was_deleted = self.positions.vacate_if_deleted(content.file)
         found = match(content, self.positions, trusts_own=not is_due)
+        state.was_emptied |= was_deleted and not found.returned  # The same file may have been moved back.
         position = found.continued
         if position and is_due:
             state.note_verified()
@@ -192,6 +194,8 @@ class FileReader:
     ) -> Iterator[FileBatch]:
         file = content.file
         self._zones.infer(content, decoder, position, state.zone_finder)
+        if position.offset and state.pause >= LINE_WAIT and content.read(position.offset, 1):
+            position.has_grown = True
         self._rewrites.end_after_pause(position, state.pause, is_table=decoder.is_table)
         state.pause = 0
         bulk = None if position.is_comparing else self._bulk_loader(content, decoder, position)

@@ -2,19 +2,21 @@
 
 from array import array
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import replace
+from datetime import UTC
 
 from spikeline.core.times import now
 from spikeline.sources.chunk_shaping import ChunkShaper
-from spikeline.sources.decode.chunk import FRAGMENT_WAIT, LINE_WAIT, TRACE_WAIT, Chunk
+from spikeline.sources.decode.chunk import FRAGMENT_WAIT, LINE_WAIT, TRACE_WAIT, Chunk, one_line_each
 from spikeline.sources.decode.text import TextDecoder
 from spikeline.sources.file.content import Content
-from spikeline.sources.file.decoding import pieces
-from spikeline.sources.file.listing import name_before_rotation
+from spikeline.sources.file.decoding import parquet_chunks_up_to, pieces
+from spikeline.sources.file.listing import ListedFile, name_before_rotation
 from spikeline.sources.file.matching import Match
 from spikeline.sources.file.positions import Position, Positions
 from spikeline.sources.file.states import FileState, clock
-from spikeline.sources.file.versions import Comparison, Digests, Overlap, Spans, digests_of
+from spikeline.sources.file.versions import Comparison, Digests, Overlap, Spans, digests_of, repeats_itself
 
 PAGE_LINES = 1 << 17
 TIMED_RECORDS = 100
@@ -55,21 +57,27 @@ class Rewrites:
             return fresh
         fresh.zone = earlier.zone
         is_table = not decoder or decoder.is_table
-        # An export that broke off, or had only some of the rows, must not make the others look new.
-        if is_table and not earlier.has_new_lines and (base := self._positions.named(earlier.base)):
+        has_lines = bool(decoder and not decoder.is_document)
+        was_rotated = _was_rotated(earlier, content.file)
+        is_export = is_table and not (has_lines and (was_rotated or self._is_growing_log(earlier)))
+        # An export that had only some of the rows must not make the others look new.
+        if is_export and not earlier.new_lines and (base := self._positions.named(earlier.base)):
             earlier = base if base.lines else earlier
-        is_version = is_table or bool(found.edited)
-        if decoder and not decoder.is_document and (found.returned or not is_version):
-            piece = next(pieces(content, decoder, 0, FRAGMENT_WAIT))
-            chunk, lines = piece.chunk, decoder.lines_of(piece.data[decoder.start : piece.end])
-            overlap = Overlap(digests_of(lines), chunk.spans, self._stored(earlier))
-            is_version = is_version or self._is_edit(chunk, overlap, state, earlier)
-            # With ids, a row that is back to an older version is a change.
+        is_version = is_export or bool(found.edited)
+        if found.returned or not is_version:
+            chunk, overlap = self._overlap(content, decoder, earlier)
+            has_begun_anew = not is_table and (was_rotated or state.was_emptied)
+            is_version = (
+                is_version
+                or self._has_times(chunk.only(overlap.records))
+                or (not has_begun_anew and overlap.looks_like_an_edit())
+            )
+            # Beside rows that stayed, or with ids, one that is back to an older version is a change.
             may_be_copy = not self._shaper.has_ids and not (is_version and overlap.records)
             if (
                 found.returned
                 and may_be_copy
-                and (len(chunk.items) > 1 if is_table else self._has_times(chunk))
+                and (len(chunk.items) > 1 if is_export else self._has_times(chunk))
             ):
                 return found.returned
             if overlap.records and not is_version:
@@ -84,10 +92,13 @@ class Rewrites:
         """Takes the position's next lines. Returns the places of their new records, or None if all are new."""
         new = None
         if position.is_comparing:
-            new = self._comparison_for(position, is_table).new_records(digests, spans)
+            comparison = self._comparison_for(position, is_table)
+            new = comparison.new_records(digests, spans)
+            position.new_lines, position.base_lines_reached = comparison.new_lines, comparison.lines_reached
             if len(new) < len(spans):
                 self._matched_at.pop(position.name, None)
-        position.has_new_lines |= bool(position.base and new != [] and digests)
+        elif position.base:
+            position.new_lines += len(digests)
         position.lines = self.add(position, position.lines, digests)
         return new
 
@@ -119,14 +130,25 @@ class Rewrites:
         if self._comparison and self._comparison[0] == position.name:
             self._comparison = None
 
-    def _is_edit(self, chunk: Chunk, overlap: Overlap, state: FileState, earlier: Position) -> bool:
-        if self._has_times(chunk.only(overlap.records)):
-            return True
-        is_rotated = any(
-            version and path != state.file.path_text and name_before_rotation(path) == state.file.path_text
-            for path, version in earlier.paths.items()
-        )
-        return not (is_rotated or state.was_emptied) and overlap.looks_like_an_edit()
+    def _is_growing_log(self, table: Position) -> bool:
+        return table.has_grown and repeats_itself(next(self._stored(table), ()))
+
+    def _overlap(
+        self, content: Content, decoder: TextDecoder | None, earlier: Position
+    ) -> tuple[Chunk, Overlap]:
+        """The content's first records, and what they have in common with the earlier version."""
+        if decoder:
+            piece = next(pieces(content, decoder, 0, FRAGMENT_WAIT))
+            chunk = piece.chunk
+        else:
+            with closing(parquet_chunks_up_to(content.file, 1)) as chunks:
+                chunk = next(chunks, Chunk())
+        if decoder and not decoder.is_document:
+            digests, spans = digests_of(decoder.lines_of(piece.data[decoder.start : piece.end])), chunk.spans
+        else:
+            digests = digests_of(event.payload.encode() for event in self._shaper.events(chunk, now(), UTC))
+            spans = one_line_each(0, len(digests))
+        return chunk, Overlap(digests, spans, self._stored(earlier))
 
     def _has_times(self, chunk: Chunk) -> bool:
         """Whether the records have two times of their own. A log that begins anew can repeat only its last."""
@@ -141,17 +163,34 @@ class Rewrites:
         name, comparison = self._comparison or ("", None)
         if not comparison or (name, comparison.lines) != (position.name, position.lines):
             base, self._comparison = self._positions.named(position.base), None
-            comparison = Comparison(self._stored(base) if base else [], is_table=is_table)
+            comparison = Comparison(self._known(base, is_table) if base else [], is_table=is_table)
             for digests in self._stored(position):
                 comparison.new_records(digests, [])
             self._comparison = (position.name, comparison)
         return comparison
+
+    def _known(self, position: Position, is_table: bool) -> Iterator[Digests]:
+        """Its lines, and those that it did not get to if it is an export that broke off. Ids make those needless."""
+        yield from self._stored(position)
+        if is_table and not self._shaper.has_ids and (base := self._positions.unreached_base(position)):
+            skipped = position.base_lines_reached
+            for run in self._stored(base):
+                yield run[skipped:]
+                skipped = max(0, skipped - len(run))
 
     def _stored(self, position: Position) -> Iterator[Digests]:
         if position.name in self._uncommitted:
             raise NotYet
         for start in range(0, position.lines, PAGE_LINES):
             yield array("q", self._read_digests(position.name, range(start, start + PAGE_LINES)))
+
+
+def _was_rotated(position: Position, file: ListedFile) -> bool:
+    """Whether what the file's path held is now under a name such as `app.log.1`."""
+    return any(
+        version and path != file.path_text and name_before_rotation(path) == file.path_text
+        for path, version in position.paths.items()
+    )
 
 
 def _patience(is_table: bool) -> float:

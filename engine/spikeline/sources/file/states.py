@@ -25,7 +25,7 @@ class FileState:
     pause: float = 0
     """For how many seconds it had been seen quiet before it last changed."""
     was_emptied: bool = False
-    """Whether it has stayed empty for longer than an editor takes to save it, and has not been read since."""
+    """Whether it was empty or gone for longer than an editor takes to save it, and has not been read since."""
     is_done: bool = False
     """Whether nothing is left to do until it changes."""
     is_verified: bool = False

@@ -1,6 +1,6 @@
 """Tells which records of a file that was written again are new, by a digest of each line of the earlier version.
 
-A table that is written again is a new version of the old one. A log may be too, if someone edited it. But it may
+A table that is exported again is a new version of the old one. A log may be too, if someone edited it. But it may
 also have begun anew, and then a line that equals an old one, such as a heartbeat, is a new event.
 """
 
@@ -20,6 +20,7 @@ END_SHARE = 0.1
 MAX_BANNER_RECORDS = 200
 """No program is taken to write more than this again each time that it starts."""
 MIN_DISTINCT_ROWS = 5
+MIN_DISTINCT_SHARE = 0.8
 
 Digests = Sequence[int]
 Spans = Sequence[tuple[int, int]]
@@ -32,6 +33,11 @@ def digests_of(lines: Iterable[bytes]) -> "array[int]":
 
 
 [_BLANK] = digests_of([b"\n"])
+
+
+def repeats_itself(digests: Digests) -> bool:
+    """If so, that a later line equals one of these does not show that it is the same record."""
+    return len(set(digests)) < MIN_DISTINCT_SHARE * len(digests)
 
 
 class Overlap:
@@ -76,6 +82,9 @@ class Comparison:
     def __init__(self, earlier: Iterable[Digests], *, is_table: bool) -> None:
         self.lines = 0
         """How many lines of the new version it has been given."""
+        self.new_lines = 0
+        self.lines_reached = 0
+        """How many lines the earlier version has, up to the furthest that was found."""
         self._is_table = is_table
         self._trusts_repeats = not is_table
         self._earlier_lines = 0
@@ -100,6 +109,8 @@ class Comparison:
                 "REPLACE INTO taken SELECT CAST(key AS INTEGER), value FROM json_each(?)",
                 {key: taken for key, (_, _, taken) in known.items()},
             )
+        self.new_lines += is_old.count(False)
+        self.lines_reached = max([self.lines_reached, *(place + 1 for _, place, _ in known.values())])
         # A table of nothing but a few repeated rows is a log of heartbeats.
         self._trusts_repeats |= len(known) >= MIN_DISTINCT_ROWS or any(
             count == 1 for count, _, _ in known.values()
