@@ -16,7 +16,8 @@ from spikeline.postgres.sql import text_array
 from spikeline.sinks.completeness import sharing
 from spikeline.sinks.completeness.accepting import accepted
 from spikeline.sinks.completeness.other_sinks import OtherSinks
-from spikeline.sinks.completeness.plan import Loss, Plan
+from spikeline.sinks.completeness.plan import Plan
+from spikeline.sinks.completeness.refills import Loss
 from spikeline.sinks.completeness.row_count import MAX_COUNTED_ROWS, surplus_rows
 from spikeline.sinks.delivery import ledger
 from spikeline.sinks.inputs import Input
@@ -84,12 +85,12 @@ class Reconciliation:
         plan = Plan(
             self.config,
             destination,
-            table,
             self.progress,
-            predecessors,
-            deleted,
             loss,
             self.request == "resync",
+            table,
+            predecessors,
+            deleted,
             deletes,
         )
         for input in self.inputs:

@@ -14,7 +14,7 @@ import anyio
 from spikeline.postgres import Connection
 from spikeline.sinks.batch import KEPT, Batch, BatchConsumer, RowRun
 from spikeline.sinks.completeness.differences import Differences
-from spikeline.sinks.completeness.plan import lacks_values
+from spikeline.sinks.completeness.refills import lacks_values
 from spikeline.sinks.completeness.replaying import LogComparison
 from spikeline.sinks.inputs import Input
 from spikeline.sinks.mapping.events import Events, unsealed_chunks
