@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from spikeline.sinks.inputs import Input
+from spikeline.sinks.options import SinkOptions
 from spikeline.sinks.progress import Progress
 from spikeline.sinks.tables.destination import Destination
 
@@ -15,7 +16,9 @@ _DIGITS = re.compile(r"numeric\(\d+,(-?\d+)\)|time(?:stamp)?\((\d)\).*")
 _FRACTIONAL = ("numeric", "real", "double precision", "time")
 
 
-def notes_of(destination: Destination, inputs: list[Input], progress: Progress) -> dict[str, Any]:
+def notes_of(
+    config: SinkOptions, destination: Destination, inputs: list[Input], progress: Progress
+) -> dict[str, Any]:
     """Fields of `SinkStatus`."""
     warnings = [text for input in inputs for text in _warnings(destination, input, progress)]
     outcomes = {
@@ -25,7 +28,7 @@ def notes_of(destination: Destination, inputs: list[Input], progress: Progress) 
     return {
         "guarantee": destination.guarantee,
         "on_source_delete": "mixed" if len(outcomes) > 1 else next(iter(outcomes), None),
-        "table_check": _table_check(destination),
+        "table_check": _table_check(config, destination, inputs),
         "withheld_columns": sorted({name for shape in withheld for name in shape.withheld}) or None,
         "withheld_note": withheld[0].withheld_note if withheld else None,
         "warning": " ".join(warnings[:MAX_WARNINGS_SHOWN]) or None,
@@ -72,9 +75,12 @@ def _deletes(destination: Destination, input: Input) -> bool:
     return destination.deletes != "none"
 
 
-def _table_check(destination: Destination) -> str:
+def _table_check(config: SinkOptions, destination: Destination, inputs: list[Input]) -> str:
     """How the sink finds out what others do to its rows."""
-    if destination.compares_rows and not destination.merges_inputs:
+    skips_rows = config.buffer.when_full == "drop_newest" or (
+        config.start == "latest" and any(input.is_mirrored for input in inputs)
+    )
+    if destination.compares_rows and not (destination.merges_inputs or skips_rows):
         has_values = not destination.keys or destination.on_conflict == "update"
         return "rows and values" if has_values and not destination.table.rewrites_rows else "rows"
     if destination.counts_rows:

@@ -120,6 +120,8 @@ class InputRecord(Struct, frozen=True):
     """Those of `unmapped` that the source has gained since the sink began."""
     dropped: list[str] = []
     """Columns of the table that the source filled, and no longer has."""
+    rules: str = ""
+    """The options by which its events become rows, other than `where`."""
 
 
 class Progress(Struct, frozen=True):

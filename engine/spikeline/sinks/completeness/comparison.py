@@ -48,14 +48,7 @@ class Comparison:
     _due_at: float | None = None
 
     def is_quick(self, pipeline: Pipeline) -> bool:
-        is_whole = pipeline.writer.target.config.start == "earliest" or not any(
-            each.is_mirrored for each in self.inputs
-        )
-        return (
-            is_whole
-            and pipeline.progress.received <= SMALL_ROWS
-            and pipeline.progress.rejected <= FEW_REFUSED
-        )
+        return pipeline.progress.received <= SMALL_ROWS and pipeline.progress.rejected <= FEW_REFUSED
 
     async def run_if_due(self, pipeline: Pipeline, *, is_asked: bool, sinks_running: int = 1) -> None:
         """Raises `RowsDiffer`."""

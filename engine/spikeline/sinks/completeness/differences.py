@@ -1,13 +1,16 @@
 """Asks a table whether it holds some rows as the sink would write them."""
 
-from collections.abc import Set
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Sequence, Set
+from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import NamedTuple
 
 import asyncpg
 
 from spikeline.postgres.sql import identifier
 from spikeline.sinks.batch import RowForm, RowRun, array_literal
+from spikeline.sinks.completeness.row_hashes import RowHashes
 from spikeline.sinks.tables import row_loop, statements
 from spikeline.sinks.tables.destination import Destination
 from spikeline.sinks.tables.target import Target
@@ -18,7 +21,8 @@ _DERIVED = {"key", "type", "severity", "text", "labels"}
 
 
 class Compared(NamedTuple):
-    line: bytes
+    place: int
+    """Its index among the rows that were asked about."""
     identity: int
     """A hash of its key, or of all its values if it has none."""
     differs: bool
@@ -34,72 +38,92 @@ class Differences:
     allows_missing: bool = False
     identifying: Set[str] | None = None
     """For rows with no key that may be deleted: the columns that a row and its delete are sure to share."""
+    _hashes: RowHashes = field(default_factory=RowHashes)
 
-    async def compare(self, run: RowRun, *, looks: bool = True) -> list[Compared]:
-        """Leaves out rows that cannot be judged. A delete never differs, and nor does any row without `looks`."""
-        form = run.form
-        if form.action not in ("insert", "update", "delete") or not self._identifying(form):
-            return []
-        if self.dead_keys:
-            hashes = run.key_hashes(self.destination.keys)
-            lines = [line for line, key in zip(run.lines, hashes, strict=True) if key not in self.dead_keys]
-            run = RowRun(form, Rows(b"\n".join([*lines, b""]), len(lines)))
-        return await self._narrowing(run, looks and form.action != "delete")
+    async def compare(self, runs: Iterable[RowRun], *, looks: bool = True) -> list[Compared]:
+        """In order, less the rows that cannot be judged. A delete never differs, nor does any row without `looks`.
 
-    async def _narrowing(self, run: RowRun, looks: bool) -> list[Compared]:
+        Each form takes one query, however its rows are scattered.
+        """
+        by_form: defaultdict[RowForm, dict[int, bytes]] = defaultdict(dict)
+        start = 0
+        for run in runs:
+            lines: Iterable[tuple[int, bytes]] = enumerate(run.lines, start)
+            if self.dead_keys:
+                keys = run.key_hashes(self.destination.keys)
+                lines = (line for line, key in zip(lines, keys, strict=True) if key not in self.dead_keys)
+            by_form[run.form].update(lines)
+            start += run.rows.count
+        found = []
+        for form, rows in by_form.items():
+            if rows and form.action in ("insert", "update", "delete") and self._identifying(form):
+                whole = RowRun(form, Rows(b"\n".join([*rows.values(), b""]), len(rows)))
+                found += await self._narrowing(whole, list(rows), looks and form.action != "delete")
+        return sorted(found, key=attrgetter("place"))
+
+    async def _narrowing(self, run: RowRun, places: Sequence[int], looks: bool) -> list[Compared]:
         """A value that does not fit its column fails the query, which is then tried on each half."""
-        form, fields = run.form, run.fields()
-        if not run.rows.count:
-            return []
+        if found := await self._ask(run, looks):
+            return list(map(Compared, places, *found))
+        if run.rows.count > 1:
+            half = run.rows.count // 2
+            first = await self._narrowing(run.part(0, half), places[:half], looks)
+            return first + await self._narrowing(run.part(half, run.rows.count), places[half:], looks)
+        # It became a dead letter. Those with no key are allowed for by their number.
+        is_counted = looks and not statements.is_keyed(self.destination, run.form)
+        return [Compared(places[0], hash(run.lines[0]), True)] if is_counted else []
+
+    async def _ask(self, run: RowRun, looks: bool) -> tuple[list[int], list[bool]] | None:
+        """Each row's identity, and whether it differs. None if a value does not fit."""
+        destination, form, fields = self.destination, run.form, run.fields()
+        _, identity = statements.row_texts(destination, form, self._identifying(form))
+        stored, given = statements.row_texts(destination, form, self._stable(form))
+        is_keyed = statements.is_keyed(destination, form)
+        answer = "false" if not looks else self._differs_sql(form) if is_keyed else RowHashes.sql(given)
+        # In lower case, since a key may ignore case. Two keys with one identity can only hide a difference.
+        query = f"""
+            SELECT array_agg(hashtextextended(lower({identity}), 0)), array_agg({answer})
+            FROM ({statements.from_arrays(destination, form)}) AS incoming
+        """
         arrays = (array_literal(fields[index :: form.width]) for index in range(form.width))
         async with self.target.transaction(keep=False) as connection:
             try:
-                found = await connection.fetch(self._sql(form, looks), *arrays)
-                return [Compared(run.lines[n], identity, differs) for n, identity, differs in found]
+                [(identities, answers)] = await connection.fetch(query, *arrays)
             except asyncpg.PostgresError as error:
                 if not row_loop.is_row_error(str(error.sqlstate), str(error)):
                     raise
-        if run.rows.count > 1:
-            halves = run.cut((run.rows.count + 1) // 2)
-            return [row for half in halves for row in await self._narrowing(half, looks)]
-        # It became a dead letter. Those with no key are allowed for by their number.
-        is_counted = looks and not statements.is_keyed(self.destination, form)
-        return [Compared(run.lines[0], hash(run.lines[0]), True)] if is_counted else []
+                return None
+        if looks and not is_keyed:
+            answers = await self._hashes.are_missing(self.target, destination.table, stored, answers)
+        return identities, answers
 
     def _identifying(self, form: RowForm) -> list[str]:
-        destination = self.destination
-        if statements.is_keyed(destination, form):
-            # Another input may have replaced or deleted the row.
-            return [] if destination.merges_inputs else destination.keys
-        may_be_dropped = destination.on_conflict == "ignore" and destination.table.unique_keys
-        if may_be_dropped or destination.table.rewrites_rows:
+        """No columns if the events do not decide whether the table has such a row."""
+        destination, table = self.destination, self.destination.table
+        is_keyed = statements.is_keyed(destination, form)
+        may_be_ignored = destination.on_conflict == "ignore" and bool(table.unique_keys)
+        if is_keyed:
+            # Another input may have replaced or deleted the row, or another unique key have kept it out.
+            is_open = destination.merges_inputs or (may_be_ignored and not destination.arbiter)
+            return [] if is_open else destination.keys
+        # A row that lacks a key which the table needs is a dead letter. One whose key is computed may be replaced.
+        has_other_key = destination.is_keyed or any(table.columns[key].generated for key in destination.keys)
+        if has_other_key or may_be_ignored or table.rewrites_rows:
             return []
         return [name for name in self._stable(form) if self.identifying is None or name in self.identifying]
 
     def _stable(self, form: RowForm) -> list[str]:
         return [name for name in form.columns if name not in _DERIVED - self.source_columns]
 
-    def _sql(self, form: RowForm, looks: bool) -> str:
-        _, identity = statements.row_texts(self.destination, form, self._identifying(form))
-        differs = self._differs_sql(form) if looks else "false"
-        # In lower case, since a key may ignore case. Two keys with one identity can only hide a difference.
-        return f"""
-            WITH incoming AS (
-                SELECT row_number() OVER () - 1 AS n, * FROM ({statements.from_arrays(self.destination, form)}) AS rows
-            ) SELECT n, hashtextextended(lower({identity}), 0), {differs} FROM incoming ORDER BY n
-        """
-
     def _differs_sql(self, form: RowForm) -> str:
+        """For a row with a key. One whose key is null cannot be looked up."""
         destination, table = self.destination, self.destination.table
-        rows = f"FROM {table.place.sql} AS stored"
-        if not statements.is_keyed(destination, form):
-            stored, given = statements.row_texts(destination, form, self._stable(form))
-            return f"n NOT IN (SELECT n FROM incoming WHERE {given} IN (SELECT {stored} {rows}))"
-        same_key = " AND ".join(
-            f"stored.{identifier(name)} = {statements.as_stored(destination, form, name)}"
-            for name in destination.keys
-        )
+        keys = {name: statements.as_stored(destination, form, name) for name in destination.keys}
+        same_key = " AND ".join(f"stored.{identifier(name)} = {value}" for name, value in keys.items())
         has_last_values = destination.on_conflict == "update" and not table.rewrites_rows
-        values = [name for name in self._stable(form) if has_last_values and name not in destination.keys]
+        values = [name for name in self._stable(form) if has_last_values and name not in keys]
         stored, given = statements.row_texts(destination, form, values)
-        return f"coalesce((SELECT {stored} <> {given} {rows} WHERE {same_key} LIMIT 1), {not self.allows_missing})"
+        return f"""coalesce(
+            (SELECT {stored} <> {given} FROM {table.place.sql} AS stored WHERE {same_key} LIMIT 1),
+            {not self.allows_missing} AND num_nulls({", ".join(keys.values())}) = 0
+        )"""

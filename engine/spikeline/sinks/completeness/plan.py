@@ -56,8 +56,10 @@ class Plan(Refills):
     def add(self, input: Input, log: LogState) -> None:
         keys = PositionKeys(input.id)
         self.position.setdefault(keys.origin, log.origin)
-        # Under an earlier release, missing rows may have been accepted, or columns added to keyless rows.
-        may_differ = self.before.has_lost_rows or (self.before.commits and not self.destination.is_keyed)
+        # Under an earlier release, missing rows may have been accepted, deletes applied that are now kept,
+        # or columns added to keyless rows.
+        is_unsure = self.before.deletes == "none" or not self.destination.is_keyed
+        may_differ = self.before.has_lost_rows or (self.before.commits and is_unsure)
         self.position.setdefault(keys.accepted, None if may_differ else 0)
         known = self.before.inputs.get(input.uid)
         adopted = None if self.inputs.get(input.uid) or self.loss == "all" else self._adopt(input, keys)
@@ -109,6 +111,11 @@ class Plan(Refills):
         advice = f"{self._refill_advice} {ACCEPT_ADVICE} If that is to go on, set on_missing_rows: ignore."
         self._report(input, "differences", f"{cause} {advice}")
 
+    def _allow_for_differences(self, input: Input) -> None:
+        """Those that the next comparison finds are not reported, unless some are already."""
+        if not (input.is_mirrored or problem_key(input.name, "differences") in self.problems):
+            self.position[PositionKeys(input.id).accepted] = None
+
     def forget_former(self, current: Iterable[Input]) -> None:
         """Drops what is known of former inputs whose rows are gone, so that they start afresh if they return."""
         names = {input.name for input in current}
@@ -130,6 +137,9 @@ class Plan(Refills):
             self.position |= {key: value for key, value in furthest.position.items() if key in keys}
             own = {problem_key(input.name, kind) for kind in get_args(ProblemKind)}
             self.problems |= {key: text for key, text in furthest.problems.items() if key in own}
+            # Its dead letters have gone with it, and an earlier release compared nothing.
+            if furthest.rejected or keys.accepted not in furthest.position:
+                self._allow_for_differences(input)
         return furthest.inputs[input.uid]
 
     def _describe(self, input: Input, earlier: InputRecord | None) -> InputRecord:
@@ -141,9 +151,9 @@ class Plan(Refills):
         }
         unmapped = [column.name for column in columns if column.name not in self.table.columns]
         where = json.dumps(self.config.where, sort_keys=True) if self.config.where else ""
-        return InputRecord(
-            input.id, input.name, self._owner(input, earlier), filled, unmapped, where, keys=input.shape.keys
-        )
+        rules = f"{self.destination.on_conflict} {self.deletes} {self.config.buffer.when_full}"
+        owner, keys = self._owner(input, earlier), input.shape.keys
+        return InputRecord(input.id, input.name, owner, filled, unmapped, where, keys=keys, rules=rules)
 
     def _owner(self, input: Input, earlier: InputRecord | None) -> str | None:
         """It is kept from the first time that the input was seen, so it outlives a new host or table name."""
@@ -192,8 +202,9 @@ class Plan(Refills):
         if self._overwrites and not is_refilled and in_events.intersection(new_here):
             self._replay(input, log)
             is_refilled = True
-        if new_here and not is_refilled and not input.is_mirrored:  # Old rows go without these.
-            self.position[PositionKeys(input.id).accepted] = None
+        # Old rows go without the new columns, or were written under other rules.
+        if (new_here or earlier.rules not in ("", record.rules)) and not is_refilled:
+            self._allow_for_differences(input)
         if given:
             changed = [
                 name

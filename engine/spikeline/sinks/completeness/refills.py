@@ -20,7 +20,8 @@ def lacks_values(input: Input, columns: Iterable[str], *, can_resync: bool = Fal
     remedy = "Even a resync cannot change them, without a key and on_conflict: update."
     if can_resync:
         remedy = "The resync action of manage_sink reads the source's whole table."
-    return f"Earlier rows of '{input.name}' lack the values of {', '.join(sorted(columns)[:10])}. {remedy} {ACCEPT_ADVICE}"
+    names = ", ".join(sorted(columns)[:10])
+    return f"Earlier rows of '{input.name}' lack the values of {names}. {remedy} {ACCEPT_ADVICE}"
 
 
 @dataclass

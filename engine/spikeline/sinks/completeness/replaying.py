@@ -37,8 +37,8 @@ class LogComparison:
     async def count(self, after: int, delivered: int, parts: int = 1, part: int = 0) -> int:
         """Of the events in this range that retention has left."""
         suspects = set[int]()
-        async for run in self._runs(after, delivered):
-            await self._judge(run, suspects, parts, part, looks=True)
+        async for runs in self._slices(after, delivered):
+            await self._judge(runs, suspects, parts, part, looks=True)
             if len(suspects) > MAX_SUSPECTS:
                 suspects.clear()
                 return sum(
@@ -47,20 +47,23 @@ class LogComparison:
         if suspects:
             async with self.store.writing() as connection:
                 last_seq = (await log_heads.extents(connection, [self.input.id]))[self.input.id].last_seq
-            async for run in self._runs(delivered, last_seq):
-                await self._judge(run, suspects, parts, part, looks=False)
+            async for runs in self._slices(delivered, last_seq):
+                await self._judge(runs, suspects, parts, part, looks=False)
         return len(suspects)
 
-    async def _judge(self, run: RowRun, suspects: set[int], parts: int, part: int, *, looks: bool) -> None:
-        if run.form.action == "truncate":
+    async def _judge(
+        self, runs: list[RowRun], suspects: set[int], parts: int, part: int, *, looks: bool
+    ) -> None:
+        if truncates := [index for index, run in enumerate(runs) if run.form.action == "truncate"]:
             suspects.clear()
-        for _, identity, differs in await self.differences.compare(run, looks=looks):
+            runs = runs[truncates[-1] :]
+        for _, identity, differs in await self.differences.compare(runs, looks=looks):
             if differs and identity % parts == part:
                 suspects.add(identity)
             else:
                 suspects.discard(identity)
 
-    async def _runs(self, after: int, end: int) -> AsyncIterator[RowRun]:
+    async def _slices(self, after: int, end: int) -> AsyncIterator[list[RowRun]]:
         """Where retention has removed events, the earlier ones count as truncated, since they may be outdated."""
         input, destination = self.input, self.differences.destination
         while after < end:
@@ -78,10 +81,9 @@ class LogComparison:
                 chunks = await unsealed_chunks(connection, input.stream, *seqs, destination)
             after = seqs[1]
             if not part.gapless:
-                yield RowRun.without_values("truncate")
+                yield [RowRun.without_values("truncate")]
                 continue
             if chunks is None:
                 opened = partial(snapshot, self.store, [input.stream], seqs={input.id: seqs})
                 chunks = await Events(opened, destination).chunks()
-            for run in await RowMapper(destination, input.shape, input.zone).runs(chunks):
-                yield run
+            yield await RowMapper(destination, input.shape, input.zone).runs(chunks)

@@ -210,7 +210,8 @@ class _Reading:
                 runs = [RowRun.without_values("truncated")]
         if any(run.form.reason == KEPT for run in runs):
             problems[problem_key(input.name, "deletes")] = self._kept_rows_problem(input)
-        if mapper.lacking_columns and self._config.start == "earliest":
+        # Under `start: latest` too, once a resync has copied the whole table.
+        if mapper.lacking_columns and (self._config.start == "earliest" or not self._position[keys.origin]):
             if self._can_complete_rows(input):
                 moves |= {keys.snapshot: [], keys.replay_until: max(part.end, self._store.heads[input.id])}
             else:

@@ -161,7 +161,7 @@ class SinkRun:
                 self._concurrency,
                 self._batch_size,
                 progress,
-                notes_of(destination, self.setup.inputs, progress),
+                notes_of(self.target.config, destination, self.setup.inputs, progress),
                 is_retry=is_retry,
                 binary_works=self._binary_works,
             )

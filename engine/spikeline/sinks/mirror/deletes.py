@@ -32,6 +32,8 @@ from spikeline.timeline.profile import Stream
 from spikeline.writer.copy import Rows
 
 PAGE_KEYS = 20_000
+MAX_SUMMED_ROWS = 20_000_000
+"""The keys of a larger table might not be hashed within a sink's time-out."""
 
 Key = tuple[str, ...]
 """The text of each of the source's key columns."""
@@ -88,7 +90,7 @@ class DeleteCheck:
         """A batch with no rows, from which on the sink sums its keys. A first load is quicker without that."""
         destination, before = self.destination, self._assumed
         is_needed = destination.counts_rows and not destination.names_source(self.stream.profile.shape)
-        if not (is_needed and self._is_alone and before and before.other_keys is None):
+        if not (is_needed and self._can_sum and before and before.other_keys is None):
             return None
         others = await self._count_others(of_any_sink=False)
         return self._recording(Strays(before.count, before.other_rows, others.key_sum))
@@ -144,8 +146,10 @@ class DeleteCheck:
         return Batch(self.stream.name, [], {PositionKeys(self.stream.id).strays: msgspec.to_builtins(strays)})
 
     @property
-    def _is_alone(self) -> bool:
-        return len(self.progress.inputs) == 1 and not (self.progress.table and self.progress.table.is_shared)
+    def _can_sum(self) -> bool:
+        progress = self.progress
+        is_alone = len(progress.inputs) == 1 and not (progress.table and progress.table.is_shared)
+        return is_alone and progress.rows <= MAX_SUMMED_ROWS
 
     @property
     def _assumed(self) -> Strays | None:
@@ -161,13 +165,14 @@ class DeleteCheck:
         if not (destination.ledger and self.target.run):
             return _UNKNOWN
         is_own = f"FILTER (WHERE sink = '{self.target.run.job.uid}')"
+        key_hash = destination.key_hash_sql if self._can_sum else "0"
         # One statement, so that the ledger and the rows are from the same moment.
         async with self.target.transaction(keep=False) as connection:
             [counts] = await catalog_rows(
                 connection,
                 f"""
                 SELECT * FROM (
-                    SELECT count(*) AS stored, coalesce(sum({destination.key_hash_sql}), 0) AS stored_keys
+                    SELECT count(*) AS stored, coalesce(sum({key_hash}), 0) AS stored_keys
                     FROM {table.place.sql} AS stored WHERE {destination.counts_rows}
                 ) AS found, (
                     SELECT coalesce(sum(rows), 0) AS added, coalesce(sum(rows) {is_own}, 0) AS own,
@@ -181,7 +186,7 @@ class DeleteCheck:
         own = counts["added" if of_any_sink else "own"]
         if not destination.counts_rows:
             return _Others(has_other_sinks=counts["added"] != own)
-        key_sum = counts["stored_keys"] - counts["own_keys"] if self._is_alone else None
+        key_sum = counts["stored_keys"] - counts["own_keys"] if self._can_sum else None
         return _Others(counts["stored"] - own, key_sum, counts["added"] != own)
 
 

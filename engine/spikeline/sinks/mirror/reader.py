@@ -107,6 +107,8 @@ class Mirror:
 
     async def compare(self, position: Position, differences: Differences) -> dict[int, int]:
         """It leaves no difference, but for rows that are missing with the user's consent."""
+        if self.target.config.start == "latest":  # A row with the key of one that was skipped is the user's.
+            return {}
         if not (plan := self._plan) or self._comparing.locked():
             raise Unavailable("The source has yet to be read.")
         destination, database = differences.destination, self.database(MAX_ROWS)
@@ -115,7 +117,7 @@ class Mirror:
             differences = replace(
                 differences,
                 source_columns={column.name for column in plan.columns},
-                allows_missing=is_accepted or self.target.config.start == "latest",
+                allows_missing=is_accepted,
             )
             route = route_for(
                 self.store.database, database.config, plan, self.stream, destination, binary=False

@@ -62,9 +62,9 @@ class Repair:
     async def _differing(self, batch: Batch) -> list[Key]:
         runs = [run for run in batch.runs if run.form.action != "delete"]
         return [
-            self._key(run, row.line)
+            self._key(run, run.lines[row.place])
             for run in runs
-            for row in await self.differences.compare(run)
+            for row in await self.differences.compare([run])
             if row.differs
         ]
 

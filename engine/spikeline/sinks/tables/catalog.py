@@ -20,7 +20,8 @@ _KINDS: dict[str, Kind] = {
     **dict.fromkeys(("json", "jsonb"), "json"),
 }
 _BEFORE_EACH_ROW = 3
-"""Two bits of `pg_trigger.tgtype`."""
+_ON_INSERT = 4
+"""Bits of `pg_trigger.tgtype`."""
 
 # Of a row of pg_class. TRUNCATE gives a table a new file. A partitioned table has none, but its default partition has.
 _FILE = """
@@ -37,6 +38,11 @@ _VERSION = f"""
         ARRAY(SELECT oid FROM pg_trigger WHERE tgrelid = pg_class.oid AND NOT tgisinternal ORDER BY 1),
         ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = pg_class.oid AND indisunique ORDER BY 1)
     ))
+"""
+# The FROM and WHERE of a subquery of a row of pg_class.
+_BEFORE_TRIGGERS = f"""
+    pg_trigger JOIN pg_proc ON pg_proc.oid = tgfoid WHERE tgtype & {_BEFORE_EACH_ROW} = {_BEFORE_EACH_ROW}
+    AND (tgrelid = pg_class.oid OR tgrelid IN (SELECT relid FROM pg_partition_tree(pg_class.oid)))
 """
 # Three subqueries of a row of pg_class.
 _COLUMNS = """
@@ -146,6 +152,8 @@ class Table:
     """Whether no partition, rule or trigger can add or remove rows behind a statement's own count."""
     rewrites_rows: bool
     """Whether a rule or a BEFORE trigger may change or drop a row that is written."""
+    insert_trigger_code: str
+    """The bodies of its BEFORE INSERT triggers."""
     comment: str | None
     may_use_lz4: bool
     """Whether the server has it, and nobody has chosen how large values are compressed."""
@@ -228,10 +236,8 @@ async def describe(connection: Connection, place: QualifiedName) -> Table | None
                relkind = 'r' AND NOT (relhassubclass OR relhasrules) AND NOT EXISTS (
                    SELECT FROM pg_trigger WHERE tgrelid = pg_class.oid AND NOT tgisinternal
                ) AS keeps_what_is_written,
-               relhasrules OR EXISTS (
-                   SELECT FROM pg_trigger WHERE tgtype & {_BEFORE_EACH_ROW} = {_BEFORE_EACH_ROW}
-                   AND (tgrelid = pg_class.oid OR tgrelid IN (SELECT relid FROM pg_partition_tree(pg_class.oid)))
-               ) AS rewrites_rows,
+               relhasrules OR EXISTS (SELECT FROM {_BEFORE_TRIGGERS}) AS rewrites_rows,
+               (SELECT string_agg(prosrc, ';') FROM {_BEFORE_TRIGGERS} AND tgtype & {_ON_INSERT} > 0) AS trigger_code,
                relkind = 'r' AND NOT (relhastriggers OR relhassubclass OR relhasrules)
                    AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = pg_class.oid AND (
                        indisexclusion OR (indisunique AND (indpred IS NOT NULL OR indexprs IS NOT NULL))
@@ -261,6 +267,7 @@ async def describe(connection: Connection, place: QualifiedName) -> Table | None
         is_readable=stored and relation["may_select"] and not relation["row_security"],
         keeps_what_is_written=relation["keeps_what_is_written"],
         rewrites_rows=relation["rewrites_rows"],
+        insert_trigger_code=relation["trigger_code"] or "",
         comment=relation["comment"],
         may_use_lz4=relation["may_use_lz4"],
     )

@@ -1,5 +1,6 @@
 """A table that is ready for rows, and the rules by which a sink writes it."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -91,7 +92,16 @@ class Destination:
     @property
     def compares_rows(self) -> bool:
         """Whether it is known which rows the events leave in the table."""
-        return self.checks_emptiness and not (self.template or self.tombstones)
+        return self.checks_emptiness and not (self.template or self.tombstones or self._trigger_picks_rows)
+
+    @property
+    def _trigger_picks_rows(self) -> bool:
+        """Whether a trigger's code can skip a row or change what identifies it. Stamping a time does neither."""
+        if not self.keys:
+            return self.table.rewrites_rows
+        keys = "|".join(map(re.escape, self.keys))
+        picks = rf'\breturn\b(?!\s+new\b)|(?:;|\b(?:begin|then|else)\b|\n)\s*new\."?(?:{keys})"?\s*:?='
+        return bool(re.search(picks, self.table.insert_trigger_code, re.IGNORECASE))
 
     @property
     def merges_inputs(self) -> bool:
