@@ -11,14 +11,25 @@ _CLOCK = re.compile(
     r"\b(now|random|gen_random_uuid|timeofday|(clock|statement|transaction)_timestamp)\(\)"
     r"|\b(CURRENT_(DATE|TIME|TIMESTAMP)|LOCALTIME|LOCALTIMESTAMP)\b"
 )
-_LITERAL = re.compile(r"'[^']*'")
+_LITERAL = re.compile(r"'[^']*'|\"[^\"]*\"")
+_INNERMOST = re.compile(r"\(([^()]*)\)")
 # What is decided by comparing with the clock, such as `due < now()`, is a state. Its changes are news.
-_COMPARISON = re.compile(r" [<>]=? ")
+_COMPARISON = re.compile(r" ([<>]=?|=|<>|<@|@>|&&) ")
 
 
 class _Node(msgspec.Struct, rename="pascal"):
     output: list[str] = []
     plans: list["_Node"] = []
+
+    def first_outputs(self) -> set[str]:
+        """A UNION ALL has no output of its own, so then it is that of each branch."""
+        if self.output:
+            return {_LITERAL.sub("", self.output[0])}
+        return set().union(*(branch.first_outputs() for branch in self.plans))
+
+    def all_expressions(self) -> set[str]:
+        own = {_LITERAL.sub("", expression) for expression in self.output}
+        return own.union(*(child.all_expressions() for child in self.plans))
 
 
 class _Explained(msgspec.Struct, rename="pascal"):
@@ -26,15 +37,34 @@ class _Explained(msgspec.Struct, rename="pascal"):
 
 
 async def clock_columns(connection: Connection, plan: Plan) -> frozenset[str]:
-    explained = await connection.fetchval(f"EXPLAIN (VERBOSE, FORMAT JSON) {plan.rows_sql}")
-    if isinstance(explained, str):
-        explained = msgspec.json.decode(explained)
-    [top] = msgspec.convert(explained, list[_Explained])
-    # A UNION ALL has no output of its own.
-    branches = [top.plan] if top.plan.output else top.plan.plans
-    return frozenset(
-        column.name
-        for branch in branches
-        for column, expression in zip(plan.columns, branch.output, strict=False)
-        if _CLOCK.search(code := _LITERAL.sub("", expression)) and not _COMPARISON.search(code)
-    )
+    """Each column is explained alone, since the planner then leaves out what only the others need, at any depth.
+
+    Comparing two reads would not do: it could not tell a clock from a sum over the last hour, whose changes are news.
+    """
+
+    async def explained(selected: str) -> _Node:
+        query = f"EXPLAIN (VERBOSE, FORMAT JSON) SELECT {selected} FROM {plan.table.sql} AS t"
+        found = await connection.fetchval(query)
+        found = msgspec.json.decode(found) if isinstance(found, str) else found
+        return msgspec.convert(found, list[_Explained])[0].plan
+
+    whole = await explained(", ".join(column.sql for column in plan.columns))
+    if not any(map(_CLOCK.search, whole.all_expressions())):
+        return frozenset()
+    always, moving = (await explained("")).all_expressions(), set()
+    for column in plan.columns:
+        alone = await explained(column.sql)
+        shown, own = alone.first_outputs(), alone.all_expressions() - always
+        # An outer query may compare what a subquery takes from the clock.
+        is_compared = any(map(_COMPARISON.search, shown | own))
+        if any(map(_moves, shown if is_compared else shown | own)):
+            moving.add(column.name)
+    return frozenset(moving)
+
+
+def _moves(expression: str) -> bool:
+    """Whether it reads the clock outside every comparison. A plan puts each operator in brackets of its own."""
+    rest, found = _CLOCK.subn("\0", expression)
+    while found:
+        rest, found = _INNERMOST.subn(lambda inner: "" if _COMPARISON.search(inner[1]) else inner[1], rest)
+    return "\0" in rest

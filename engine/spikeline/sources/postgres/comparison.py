@@ -131,7 +131,7 @@ class RowComparison:
                 self._expired, self._last_seq = await expired_digesters(events), relation.last_seq
             copies, condition = StoredCopies(self._plan, self._expired), f"seq <= {self._last_seq}"
             is_short = len(self._taken) <= NARROWED_BATCHES or relation.max_events > stored_copies.MAX_EVENTS
-            if cursor and cursor.name in self._columns.common and is_short:
+            if cursor and cursor.name in self._columns.common - self._plan.clock_columns and is_short:
                 rows = list(map(decode_row, payloads))
                 # The column may have gained or lost its zone.
                 values = {text_of(row[cursor.name]).removesuffix("+00:00") for row in rows}

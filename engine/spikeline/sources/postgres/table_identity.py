@@ -6,6 +6,7 @@ the rows do: a restored copy holds rows that the source has stored, and another 
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -15,6 +16,7 @@ from spikeline.postgres import Connection, catalog_rows, finds_rows
 from spikeline.postgres.sql import identifier, literal
 from spikeline.sources.feed import Feed
 from spikeline.sources.postgres.catalog import Table, describe
+from spikeline.sources.postgres.clock_columns import clock_columns
 from spikeline.sources.postgres.comparison import RowComparison
 from spikeline.sources.postgres.database import Database
 from spikeline.sources.postgres.payload import payloads_of
@@ -162,6 +164,8 @@ async def _is_same(
             return earlier.name == now.name
         if 4 * len(columns.common & plan.table.columns.keys()) < 3 * len(columns.common):
             return False
+        if plan.table.kind == "view":
+            plan = replace(plan, clock_columns=await clock_columns(connection, plan))
         payloads = set(await payloads_of(connection, plan.columns, _both_ends(plan)))
     overlap = await RowComparison(stored, plan).overlap([payload.encode() for payload in payloads])
     fair_share = MIN_SHARED * min(len(payloads), columns.events)
