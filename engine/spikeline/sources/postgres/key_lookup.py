@@ -7,6 +7,7 @@ from spikeline.core.errors import InvalidInput
 from spikeline.postgres import Connection, finds_rows
 from spikeline.sources.postgres.catalog import TableColumn
 from spikeline.sources.postgres.database import BULK, Database
+from spikeline.sources.postgres.payload import from_json_sql
 from spikeline.sources.postgres.plan import Plan
 
 Page = list[tuple[str, ...]]
@@ -62,7 +63,4 @@ def _value(key: TableColumn, text: str) -> str:
         return f"{text}::{key.base_spelling}"
     if key.is_array:
         text = f"CASE WHEN {text} ~ '^([{{]|[[]-?[0-9]+:)' THEN to_json({text})::text ELSE {text} END"
-    type = key.base_spelling + "[]" * key.is_array
-    return (
-        f"""(SELECT value FROM json_to_record(('{{"value":' || {text} || '}}')::json) AS one(value {type}))"""
-    )
+    return from_json_sql(key, text)

@@ -54,6 +54,14 @@ def value_sql(column: TableColumn) -> str:
     return f"CASE WHEN {unusual} THEN to_json({value}::text) ELSE to_json({value}) END"
 
 
+def from_json_sql(column: TableColumn, json: str) -> str:
+    """The way back from `value_sql`, for an array or a composite. `json` is an expression of type text."""
+    type = column.base_spelling + "[]" * column.is_array
+    return (
+        f"""(SELECT value FROM json_to_record(('{{"value":' || {json} || '}}')::json) AS one(value {type}))"""
+    )
+
+
 def may_be_unstorable(columns: list[TableColumn]) -> bool:
     """Only the json type lets in an escaped NUL or a lone surrogate."""
     return any(column.base in ("json", "record") for column in columns)

@@ -136,21 +136,19 @@ async def test_an_out_of_line_value_survives_in_the_sink(replica, app, warehouse
 
 async def test_each_of_quick_updates_gets_the_large_value_that_it_left_alone(replica, app):
     await app.execute(
-        f"CREATE TABLE orders (id int PRIMARY KEY, n int, body text); INSERT INTO orders VALUES (1, 0, {LARGE})"
+        "CREATE TABLE orders (id int PRIMARY KEY, n int, body text, tags text[]); "
+        f"INSERT INTO orders VALUES (1, 0, {LARGE}, ARRAY['a \"b', NULL, {LARGE}])"
     )
     await replica.start()
     await replica.pause()
     await app.execute(
-        "UPDATE orders SET n = 1; UPDATE orders SET n = 2; UPDATE orders SET body = body || 'x'"
+        "UPDATE orders SET n = 1; UPDATE orders SET n = 2; UPDATE orders SET body = body || 'x', tags = NULL"
     )
     await app.execute("UPDATE orders SET id = 2")
     await replica.manage("resume")
-    assert [len(row.get("body", "")) for row in await replica.events("payload")] == [
-        *[16000] * 3,
-        16001,
-        0,
-        16001,
-    ]
+    rows = await replica.events("payload")
+    assert [len(row.get("body", "")) for row in rows] == [*[16000] * 3, 16001, 0, 16001]
+    assert [row["tags"] for row in rows[:4]] == [*[['a "b', None, rows[0]["body"]]] * 3, None]
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from spikeline.postgres.sql import identifier, literal
 from spikeline.sources.postgres.catalog import TableColumn
 from spikeline.sources.postgres.database import BULK, Database
 from spikeline.sources.postgres.events import EventSql
-from spikeline.sources.postgres.payload import payload_sql
+from spikeline.sources.postgres.payload import from_json_sql, payload_sql
 from spikeline.sources.postgres.replication.identity import Identity, base_type
 from spikeline.sources.postgres.replication.layout import TableLayout
 from spikeline.sources.postgres.replication.pgoutput import ABSENT, BEFORE, DELETE, NULL, Changes
@@ -100,6 +100,14 @@ class Caster:
                 f'SELECT given."$row"::int, t.xmin::text::bigint {values} '
                 f"FROM ({keys}) AS given JOIN {plan.table.sql} AS t ON {same}"
             )
+
+    async def texts_of(self, column: TableColumn, jsons: list[bytes]) -> list[bytes]:
+        """Postgres's spelling of arrays or composites that a payload has as JSON."""
+        value = from_json_sql(column, "t.json")
+        async with self.database.reading(CASTING) as connection:
+            rows = await _unpacked(connection, {"json": jsons}, {})
+            found = await connection.fetch(f"SELECT convert_to({value}::text, 'UTF8') FROM ({rows}) AS t")
+        return [NULL if text is None else text for (text,) in found]
 
     def _forms(self, changes: Changes) -> tuple[list[_Form], list[bytes]]:
         """The forms that the rows have, and each row's number among them. Absent values become nulls."""

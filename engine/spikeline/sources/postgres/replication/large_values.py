@@ -5,7 +5,12 @@ been written since, or else it is on the timeline.
 """
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
+import msgspec
+
+from spikeline.core.errors import InvalidInput
+from spikeline.sources.postgres.catalog import TableColumn
 from spikeline.sources.postgres.replication.casting import Caster
 from spikeline.sources.postgres.replication.pgoutput import BEFORE, INSERT, NULL, UPDATE, Changes
 from spikeline.sources.postgres.stored_rows import SEPARATOR, Expired, Version, text_of
@@ -29,19 +34,31 @@ async def fill_large_values(changes: Changes, caster: Caster, stored_versions: S
         if writer == changes.xids[row]:
             del old_keys[row]
     versions = await stored_versions([key.name for key in keys], list(old_keys.values())) if old_keys else {}
-    for row, identity in old_keys.items():
-        if identity not in versions or isinstance(version := versions[identity][0], Expired):
-            continue
-        for place in changes.wanted[row]:
-            column = carried[place]
-            # Postgres cannot cast the JSON of an array or a composite.
-            if column.name in version and not (column.is_array or column.base == "record"):
-                json = bytes(version[column.name])
-                text = json if column.is_compound else text_of(version[column.name]).encode()
-                values[row * width + place] = NULL if json == b"null" else text
+    stored = {
+        row: version
+        for row, identity in old_keys.items()
+        if identity in versions and not isinstance(version := versions[identity][0], Expired)
+    }
+    for place in places:
+        column = carried[place]
+        rows = [row for row in stored if place in changes.wanted[row] and column.name in stored[row]]
+        with suppress(InvalidInput):  # The type has changed since, so the table's value is the best there is.
+            texts = await _texts(caster, column, [stored[row][column.name] for row in rows])
+            for row, text in zip(rows, texts, strict=True):
+                values[row * width + place] = text
     for row, previous in previous_rows.items():
         for place in changes.wanted[row]:
             values[row * width + place] = values[previous * width + place]
+
+
+async def _texts(caster: Caster, column: TableColumn, stored: list[msgspec.Raw]) -> list[bytes]:
+    """Values of payloads, as the stream would spell them."""
+    if stored and (column.is_array or column.base == "record"):
+        return await caster.texts_of(column, list(map(bytes, stored)))
+    return [
+        NULL if bytes(value) == b"null" else bytes(value) if column.is_compound else text_of(value).encode()
+        for value in stored
+    ]
 
 
 def _previous_rows(changes: Changes, width: int, keys: list[int]) -> tuple[dict[int, int], dict[int, str]]:
