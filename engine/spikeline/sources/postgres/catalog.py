@@ -55,8 +55,10 @@ _COLUMNS_VERSION = (
 )
 
 # An index does not cover the tables that inherit. The replica identity is first, so that both modes agree on a key.
+# The others are in an order that a REINDEX or a restore does not change.
 _UNIQUE_KEYS = """
-    SELECT coalesce(jsonb_agg(names ORDER BY NOT indisreplident, indexrelid), '[]') FROM pg_index, LATERAL (
+    SELECT coalesce(jsonb_agg(names ORDER BY NOT indisreplident, indnkeyatts, indkey::int2[]), '[]')
+    FROM pg_index, LATERAL (
         SELECT array_agg(attname ORDER BY place) AS names, bool_and(attnotnull IS TRUE) AS is_never_null
         FROM unnest((indkey::int2[])[0:indnkeyatts - 1]) WITH ORDINALITY AS k(number, place)
         LEFT JOIN pg_attribute ON attrelid = indrelid AND attnum = number

@@ -17,6 +17,7 @@ from spikeline.sources.postgres.replication import lifecycle
 from spikeline.sources.postgres.replication.slot import Slot
 from spikeline.sources.postgres.transactions import writers_of
 from spikeline.sources.postgres.zones import with_zone
+from spikeline.store.jobs import Job
 
 
 class NotReplicable(InvalidInput):
@@ -29,12 +30,12 @@ class CheckedTable(NamedTuple):
 
 
 async def check_table(
-    connection: Connection, config: PostgresConfig, plan: Plan, slot: Slot | None = None
+    connection: Connection, config: PostgresConfig, plan: Plan, slot: Slot | None, source: Job | None
 ) -> CheckedTable:
-    """The config is complete. A source that was declared before may have a `slot`."""
+    """The config is complete. A `source` that was declared before may have a `slot`."""
     advice: list[str] = []
     if config.mode == "replication":
-        plan, lacking, advice = await lifecycle.assess(connection, config, plan, slot)
+        plan, lacking, advice = await lifecycle.assess(connection, config, plan, slot, source)
         if lacking:
             raise NotReplicable(f"'{plan.table.name}' cannot be replicated. {' '.join(lacking)}")
     if not config.timeline and not plan.keys:

@@ -87,7 +87,7 @@ class PostgresConnector(GroupConnector[PostgresConfig]):
             config, plan, _ = complete(
                 self.config, await describe(connection, self.config.table), self.context
             )
-            plan, caveats = await check_table(connection, config, plan, slot)
+            plan, caveats = await check_table(connection, config, plan, slot, self.context.earlier)
         await require_no_mixing(config, plan, self.context)
         return Checked(config, plan.shape, [caveat.text for caveat in caveats])
 

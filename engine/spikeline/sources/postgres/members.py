@@ -107,7 +107,7 @@ class MemberCheck:
             table = await describe(connection, entry.name)
             (config, plan, _), proposed, caveats = await completed(connection, entry, table, context)
             slot = lifecycle.slot_of(self._database, group, None) if group else None
-            plan, more = await check_table(connection, config, plan, slot)
+            plan, more = await check_table(connection, config, plan, slot, context.earlier)
         await require_no_mixing(config, plan, context)
         self._caveats[entry.name] = [*caveats, *more]
         former = (

@@ -210,6 +210,9 @@ async def test_no_change_of_config_leaves_a_slot_behind(replica, app, store, htt
 
 async def test_a_change_of_mode_stores_only_what_changed(replica, app, agent):
     await app.execute(f"{ORDERS} INSERT INTO orders VALUES (1, 'acme'), (2, 'glo\tbex'), (3, 'ini\\tech')")
+    await app.execute(
+        "ALTER TABLE orders DROP CONSTRAINT orders_pkey, ADD UNIQUE (id), REPLICA IDENTITY FULL"
+    )
     await replica.create(mode="cursor", labels=BY_TENANT)
     await agent.until_events("orders", 3)
     await replica.manage("pause")

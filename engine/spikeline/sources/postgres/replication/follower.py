@@ -89,7 +89,7 @@ class Follower:
                 plan = plan_for(config, await describe(connection, config.table or ""))
                 if self._zone in plan.possible_zones:
                     plan = replace(plan, zone=self._zone)
-                self._layout = await layout_of(connection, plan)
+                self._layout = await layout_of(connection, plan, self._feed.source)
                 earlier, self._definition = self._definition, self._layout.definition
                 if earlier != self._definition:
                     self._altered = await Moment.now(connection)

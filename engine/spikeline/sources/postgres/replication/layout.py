@@ -8,6 +8,8 @@ from spikeline.postgres import Connection, catalog_rows
 from spikeline.postgres.sql import identifier
 from spikeline.sources.postgres.catalog import INTEGER_TYPES, TableColumn
 from spikeline.sources.postgres.plan import Plan
+from spikeline.store.jobs import Job
+from spikeline.timeline.profile import Profile
 
 FULL = "f"
 
@@ -146,12 +148,15 @@ class TableLayout:
         }
 
 
-async def layout_of(connection: Connection, plan: Plan) -> TableLayout:
+async def layout_of(connection: Connection, plan: Plan, source: Job | None = None) -> TableLayout:
+    """A unique index is the key if it is the replica identity, or if `source` has its rows under it already."""
     table, oid = plan.table, f"{plan.table.oid}::oid"
     parts = [LeafTable(**row) for row in await catalog_rows(connection, _PARTS.format(oid=oid))]
-    if plan.keys != table.primary_key:  # A unique index counts here only if it is the replica identity.
+    stored_key = Profile.model_validate(source.facts).shape.keys if source else []
+    keeps_key = [key.name for key in plan.keys] == stored_key and all(part.identity == FULL for part in parts)
+    if not keeps_key and plan.keys != table.primary_key:
         plan = replace(plan, keys=[])
-    if not table.primary_key and [part.oid for part in parts] == [table.oid]:
+    if not (keeps_key or table.primary_key) and [part.oid for part in parts] == [table.oid]:
         unique = [table.columns[name] for name in parts[0].identity_columns]
         if all(column in plan.columns or column in table.open_columns() for column in unique):
             columns = [column for column in table.columns.values() if column in plan.columns + unique]

@@ -63,9 +63,13 @@ async def has_deletes(connection: Connection, table: Table) -> bool:
 
 
 async def assess(
-    connection: Connection, config: PostgresConfig, plan: Plan, slot: Slot | None = None
+    connection: Connection,
+    config: PostgresConfig,
+    plan: Plan,
+    slot: Slot | None = None,
+    source: Job | None = None,
 ) -> Assessment:
-    """A source that was declared before may have a `slot`."""
+    """A `source` that was declared before may have a `slot`."""
     if not config.timeline:
         raise InvalidInput(
             "timeline: false works only with mode: cursor. Set a short retention instead, such as 1h: "
@@ -73,7 +77,7 @@ async def assess(
         )
     if reason := impossibility(connection, plan.table):
         raise InvalidInput(reason)
-    layout = await layout_of(connection, plan)
+    layout = await layout_of(connection, plan, source)
     state = await slot.state(connection) if slot else None
     lacking = await obstacles(connection, layout, is_waived=config.allow_unlimited_wal, slot=state)
     return Assessment(layout.plan, lacking, _warnings(layout))
