@@ -123,7 +123,9 @@ class DeleteFinder:
             self._suspects, self.limitation = None, str(error)
         except (InvalidInput, TooSlow) as error:  # New rows can still be read.
             self._suspects, self.failure = None, f"Deleted rows cannot be looked for. {explain(error)}"
-        rest = (anyio.current_time() - started) * sweep.REST_PER_SECOND_SCANNED
+        # A search that confirms does not wait for the rest to end, so what is left of that is added.
+        unrested = max(0, self._throttle.not_before - started)
+        rest = unrested + (anyio.current_time() - started) * sweep.REST_PER_SECOND_SCANNED
         self._throttle.rest(max(sweep.MIN_REST_SECONDS, rest), self._table.probe.writes)
         if self._suspects is None or (self._suspects.count and not self.is_confirming):
             return

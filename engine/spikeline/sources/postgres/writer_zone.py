@@ -8,12 +8,15 @@ import anyio
 
 from spikeline.postgres import Connection
 from spikeline.sources.postgres.plan import Plan
+from spikeline.sources.postgres.throttle import FEW_ROWS, Throttle
 from spikeline.sources.postgres.zones import newest_time_sql
 
 MIN_SIGHTINGS = 3
 MIN_SECONDS = 30
 TOLERANCE_SECONDS = 60
 OFFSET_STEP_SECONDS = 900
+REST_PER_SECOND_ASKED = 50
+"""With no indexed cursor, finding the newest time scans the table."""
 
 _ZONE_WITH_OFFSET = """
     SELECT name FROM pg_timezone_names WHERE utc_offset = make_interval(secs => $1) AND name ~ '^[A-Z][a-z]+/'
@@ -26,9 +29,13 @@ class WriterZone:
         self._newest: str | None = None
         self._offset = 0
         self._seen_at: list[float] = []
+        self._throttle = Throttle()
 
     async def observe(self, connection: Connection, plan: Plan) -> str | None:
         """Call it when the table may have new rows. It gives a zone when that is shown to be other than the plan's."""
+        if not self._throttle.is_rested:
+            return None
+        started = anyio.current_time()
         row = await connection.fetchrow(
             f"""
             SELECT newest::text, extract(epoch FROM newest - localtimestamp)::float,
@@ -38,6 +45,8 @@ class WriterZone:
             plan.zone,
         )
         assert row is not None
+        if plan.table.estimated_rows > FEW_ROWS:
+            self._throttle.rest((anyio.current_time() - started) * REST_PER_SECOND_ASKED, None)
         newest, seconds_ahead, usual_offset = row
         earlier, self._newest = self._newest, newest
         if None in (earlier, newest) or newest == earlier:
