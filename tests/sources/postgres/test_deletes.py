@@ -129,10 +129,10 @@ async def test_current_rows_of_a_table_with_no_key_follow_it_through_migrations(
     source, app, monkeypatch, time
 ):
     monkeypatch.setattr(deletes, "EMPTIED_WAIT_SECONDS", 0)
-    await app.execute(f"CREATE TABLE plain (n int, doc jsonb {time})")
+    await app.execute(f"CREATE TABLE plain (n int, doc json {time})")
     for start in (1, 31):
         await write(
-            app, f"INSERT INTO plain SELECT n / 2, '[]' FROM generate_series({start}, {start + 29}) AS n"
+            app, f"INSERT INTO plain SELECT n / 2, '[] ' FROM generate_series({start}, {start + 29}) AS n"
         )
     await source.start("plain", name="plain")
     await source.expect(60, "plain")
@@ -146,7 +146,12 @@ async def test_current_rows_of_a_table_with_no_key_follow_it_through_migrations(
 async def test_a_view_with_a_clock_column_has_its_backdated_changed_and_deleted_rows(source, app):
     await app.execute(
         f"{many(ROWS, SPREAD)}; "
-        "CREATE VIEW aged AS SELECT id, status, updated_at, now() - updated_at AS age FROM orders"
+        """CREATE VIEW aged AS SELECT id, status, updated_at, age,
+            CASE WHEN id > 0 THEN now() - updated_at END AS wait,
+            (SELECT now() - max(updated_at) FROM orders AS same WHERE same.id = t.id) AS idle,
+            (SELECT count(*) FILTER (WHERE updated_at::date <> current_date + 9)
+             FROM orders WHERE id = t.id + 2) AS later
+        FROM (SELECT now() - updated_at AS age, * FROM orders OFFSET 0) AS t"""
     )
     await source.start("aged", name="aged")
     await source.expect(ROWS, "aged")
@@ -155,6 +160,9 @@ async def test_a_view_with_a_clock_column_has_its_backdated_changed_and_deleted_
         f"""{many(2, "now() - interval '30 days'")}; UPDATE orders SET status = 'failed' WHERE id = 1;
         DELETE FROM orders WHERE id = 2""",
     )
-    await source.expect(ROWS + 5, "aged")
-    await until_current_equals(source, app, "SELECT id, status FROM aged ORDER BY id")
+    await source.expect(ROWS + 9, "aged")
+    await until_current_equals(source, app, "SELECT id, status, later::int FROM aged ORDER BY id")
     assert [event["op"] for event in await source.agent.all_events(where={"id": 2})] == ["upsert"]
+    await app.execute("CREATE VIEW remade AS TABLE aged; ALTER VIEW aged RENAME TO former")
+    await source.agent.manage_source(action="update", name="aged", config={"table": "remade"})
+    await source.expect(ROWS + 9, "aged")

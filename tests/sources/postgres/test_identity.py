@@ -193,6 +193,23 @@ async def test_a_column_that_was_added_before_any_history_was_kept(source, app, 
     assert (await source.agent.query_sql(sql="SELECT count(plan) FROM orders"))["rows"] == [[ROWS + 1]]
 
 
+@pytest.mark.parametrize("index", ["", "CREATE UNIQUE INDEX ON orders (id)"], ids=["no key", "unique index"])
+async def test_rows_that_an_earlier_release_expired_are_not_stored_again(
+    source, app, store, monkeypatch, index
+):
+    monkeypatch.setattr(deletes, "WAIT_SECONDS", 0)
+    monkeypatch.setattr("spikeline.timeline.row_digests._next_to_record", AsyncMock(return_value=None))
+    await loaded(source, app, KEYLESS)
+    await source.expire_all()
+    await write(app, f"{ONE}; {ONE}")
+    await source.expect(2)
+    await source.agent.manage_source(action="pause", name="orders")
+    await store.execute("UPDATE spikeline.logs SET position = position - 'described'")
+    await write(app, f"{index}; DELETE FROM orders WHERE id = {ROWS + 1}; {ONE}")
+    await source.agent.manage_source(action="resume", name="orders")
+    await source.expect(4)
+
+
 async def test_rows_expire_under_a_key_that_is_cut_out_by_a_pattern(source, app):
     await write(app, ONE)
     await source.start(labels=[{"name": "status", "primary": True, "pattern": "a", "replace": "b"}])

@@ -47,9 +47,10 @@ async def follow(database: Database, feed: Feed, table: Table, columns: ColumnCh
         while (plan := await reader.look()).table.is_at_place_of(table):
             await feed.reshape(plan.shape)
             await columns.note(plan)
-            if keys is not None and keys != reader.position.keys:
-                await _discard_rows_without_key(feed, stored, plan)
-            keys = reader.position.keys
+            earlier_keys, keys = keys, reader.position.keys
+            if keys and earlier_keys not in (None, keys) and await stored.lack_key(keys):
+                await _discard_rows(feed, plan)
+                return
             poll = _Poll(feed, reader, database.config, plan, is_first)
             async with AsyncExitStack() as turn:
                 if is_first and await reader.waiting() > FEW_ROWS:
@@ -73,14 +74,12 @@ async def follow(database: Database, feed: Feed, table: Table, columns: ColumnCh
                 await feed.rest(reader.search_failure)
 
 
-async def _discard_rows_without_key(feed: Feed, stored: StoredRows, plan: Plan) -> None:
-    """No later version or delete could be matched with them. The reader is about to read the whole table again."""
-    if plan.keys and await stored.lack_key([key.name for key in plan.keys]):
-        notice = NewEvent(
-            now(), Severity.WARNING, feed.source.name, plan.table.name, REPLACED, "{}", "truncate"
-        )
-        async with feed.appending() as append:
-            await append.write([notice])
+async def _discard_rows(feed: Feed, plan: Plan) -> None:
+    """For rows that lack the key, which no later version or delete could match. The next run reads them again."""
+    notice = NewEvent(now(), Severity.WARNING, feed.source.name, plan.table.name, REPLACED, "{}", "truncate")
+    async with feed.appending() as append:
+        await append.write([notice])
+        append.position = {}
 
 
 class _Poll:

@@ -10,7 +10,6 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 from itertools import compress
 
-import msgspec
 import numpy as np
 
 from spikeline.core.severity import Severity
@@ -24,7 +23,7 @@ from spikeline.sources.postgres.framing import TextFraming, unescaped
 from spikeline.sources.postgres.key_lookup import Page, require_all_rows_visible
 from spikeline.sources.postgres.plan import Plan
 from spikeline.sources.postgres.position import Position
-from spikeline.sources.postgres.stored_copies import StoredCopies, expired_digesters, pages, present_rows
+from spikeline.sources.postgres.stored_copies import StoredCopies, expired_digesters, pages, present_payloads
 from spikeline.sources.postgres.stored_rows import (
     IS_DIGEST,
     StoredEvents,
@@ -63,11 +62,11 @@ class KeylessDifferences:
                 kept += [entry] * (suspects[entry[:2]] >= 0)
             return kept
 
-        copies, new = await self._copies(), Suspects()
+        (copies, is_complete), new = await self._copies(), Suspects()
         async with aclosing(self._lines(are_whole=suspects is not None)) as batches:
             async for lines in batches:
                 payloads = [unescaped(line.partition(b"\t")[0]) for line in lines]
-                unstored = compress(zip(payloads, lines, strict=True), ~copies.take(payloads))
+                unstored = compress(zip(payloads, lines, strict=True), ~copies.take(payloads) & is_complete)
                 new.add(
                     confirmed([(_NEW, self._digest(payload), line.decode()) for payload, line in unstored])
                 )
@@ -78,6 +77,8 @@ class KeylessDifferences:
             marks = [COPY_MISSING_MARK if each else MISSING_MARK for each in np.isin(seqs, beside_equal)]
             yield confirmed([(_GONE, str(seq), mark) for seq, mark in zip(seqs, marks, strict=True)])
         for page in () if copies.may_have_missed else new:
+            # These get no fingerprints, so the reader has to compare before it takes a row for new.
+            self.position.forgotten_up_to = self.position.high_watermark
             yield page
 
     async def changes(self, page: Page) -> tuple[list[NewEvent], Rows]:
@@ -90,7 +91,8 @@ class KeylessDifferences:
                 deletes = await deletes_of(events, dict(marks))
         return deletes, Rows("".join(lines).encode(), len(lines))
 
-    async def _copies(self) -> StoredCopies:
+    async def _copies(self) -> tuple[StoredCopies, bool]:
+        """And whether every event is known. If some expired with no digest, their rows would seem new."""
         async with self.stored.events() as events:
             if events.relation.max_events > stored_copies.MAX_EVENTS:
                 raise TooManyRows(
@@ -99,7 +101,7 @@ class KeylessDifferences:
                 )
             copies = StoredCopies(self.plan, await expired_digesters(events))
             await copies.load(events)
-        return copies
+            return copies, await events.are_complete()
 
     def _lines(self, *, are_whole: bool) -> AsyncGenerator[list[bytes], None]:
         """Each begins with the payload. A first search stores nothing, so it needs no more."""
@@ -120,17 +122,8 @@ async def deletes_of(events: StoredEvents, marks: dict[int, str | None]) -> list
     found = await events.fetch(
         f"SELECT seq, key, type {events.among(seqs)} AND NOT {IS_DIGEST} ORDER BY seq", seqs
     )
-    rows = await present_rows(events, [seq for seq, *_ in found]) if found else []
+    payloads = await present_payloads(events, [seq for seq, *_ in found]) if found else []
     return [
-        NewEvent(
-            now(),
-            Severity.INFO,
-            key,
-            type,
-            _DELETED,
-            msgspec.json.encode(row).decode(),
-            "delete",
-            mark=marks[seq],
-        )
-        for (seq, key, type), row in zip(found, rows, strict=True)
+        NewEvent(now(), Severity.INFO, key, type, _DELETED, payload.decode(), "delete", mark=marks[seq])
+        for (seq, key, type), payload in zip(found, payloads, strict=True)
     ]

@@ -77,8 +77,8 @@ class StoredCopies:
             ~found["is_delete"],
         )
         for page in pages(np.flatnonzero(is_row & (digests == _NO_DIGEST))):
-            rows = await present_rows(events, seqs[page].tolist())
-            digests[page] = list(map(self._digest_of_stored, rows))
+            payloads = await present_payloads(events, seqs[page].tolist())
+            digests[page] = [self._digest_of_stored(decode_row(each)) for each in payloads]
         self._hold(digests[is_row], seqs[is_row], is_expired[is_row])
         for is_removal, removed, payload in (
             (found["is_delete"], digests, relation.payload),
@@ -86,9 +86,7 @@ class StoredCopies:
         ):
             places = np.flatnonzero(is_removal)
             for page in pages(places[~self._take(removed[places]) & ~is_expired[places]]):
-                self.take(
-                    list(map(msgspec.json.encode, await present_rows(events, seqs[page].tolist(), payload)))
-                )
+                self.take(await present_payloads(events, seqs[page].tolist(), payload))
         self._keep(~self._is_taken)
 
     def take(self, payloads: Sequence[bytes]) -> NDArray[np.bool_]:
@@ -179,12 +177,20 @@ async def expired_digesters(events: StoredEvents) -> list[Digester]:
     ]
 
 
-async def present_rows(events: StoredEvents, seqs: list[int], payload: str | None = None) -> list[Row]:
-    """The rows of these events, in order, under the table's present columns."""
+async def present_payloads(events: StoredEvents, seqs: list[int], payload: str | None = None) -> list[bytes]:
+    """Those of these events, in order, under the table's present columns.
+
+    Where the columns are the same, so is each byte: encoding would drop the white space around a json value.
+    """
     found = dict(
         await events.fetch(f"SELECT seq, {payload or events.relation.payload} {events.among(seqs)}", seqs)
     )
-    return [in_present_columns(decode_row(found[seq]), events.history.at(seq)) for seq in seqs]
+    return [
+        msgspec.json.encode(in_present_columns(decode_row(found[seq]), earlier))
+        if (earlier := events.history.at(seq))
+        else found[seq].encode()
+        for seq in seqs
+    ]
 
 
 def pages(items: Integers) -> Iterator[Integers]:

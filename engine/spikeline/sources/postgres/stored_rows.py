@@ -67,6 +67,13 @@ class StoredEvents(NamedTuple):
         found = await self.fetch(f"SELECT seq, {self.relation.payload}, {IS_DIGEST} {self.among(seqs)}", seqs)
         return {seq: _version(payload, is_digest, self.history.at(seq)) for seq, payload, is_digest in found}
 
+    async def are_complete(self) -> bool:
+        """Whether each event since the last truncate is there, or has a digest. Releases before 0.4.0 kept none."""
+        [(known, truncated_at)] = await self.fetch(
+            f"SELECT count(*), (SELECT max(seq) FROM {self.relation.table} WHERE op = 'truncate') {self.rows}"
+        )
+        return bool(known >= self.relation.last_seq - (truncated_at or 0))
+
     @property
     def history(self) -> ColumnHistory:
         return self.relation.stream.profile.history

@@ -167,6 +167,13 @@ class TableProbe:
         """A cursor or a key of another kind makes the position and the fingerprints useless."""
         plan, position = self.cursor.plan, self.position
         keys = [key.name for key in plan.keys]
+        if keys and not position.keys and position.described is None:
+            # A release up to 0.4.0 read it with no key. Rows that have expired may have no digests to be compared
+            # with, so they are not read again.
+            position.keys, position.is_rereading, position.searched_removals = keys, True, None
+            position.finalized_up_to = max(position.finalized_up_to, position.low_watermark())
+            position.forgotten_up_to = position.high_watermark
+            self._recent.forget_all()
         if self.cursor.type != position.cursor_type or keys != position.keys:
             self.position = Position(
                 position.origin,
