@@ -1,6 +1,6 @@
 """A table that only its sink has written never differs from the sink's inputs."""
 
-from tests.sinks.test_completeness import count, read_table, until_same
+from tests.sinks.test_completeness import count, failing, read_table, until_same
 from tests.support.timeline import add_source, seal
 
 TYPES = """
@@ -85,6 +85,21 @@ async def test_a_mirror_that_skips_history_leaves_the_rows_that_were_there(rig, 
     await rig.warehouse.execute("UPDATE t SET note = 'still mine' WHERE id = 1")
     await rig.drained()
     assert await rig.rows() == [(1, "still mine"), (101, "new")]
+
+
+async def test_a_mirror_does_not_try_again_the_rows_whose_conflict_was_accepted(rig, app, app_url):
+    await app.execute("CREATE TABLE shop_b (id int PRIMARY KEY, note text, at timestamptz DEFAULT now())")
+    await read_table(rig, app, app_url, "shop_a", timeline=False)
+    await rig.create(inputs="shop_*")
+    await until_same(rig, app, "shop_a")
+    await app.execute("INSERT INTO shop_b VALUES (1, 'b')")
+    config = {"dsn": app_url, "table": "shop_b", "cursor_column": "at", "timeline": False}
+    await rig.agent.create_source(name="shop_b", connector="postgres", config=config, poll="50ms")
+    assert "same keys" in await failing(rig)
+    await rig.act("accept")
+    await app.execute("UPDATE shop_a SET note = 'new', at = now() WHERE id = 2")
+    await until_same(rig, app, "shop_a")
+    assert len(await rig.letters()) == 1
 
 
 async def test_a_refill_under_start_latest_keeps_the_values_that_a_resync_brought(rig, app, app_url):

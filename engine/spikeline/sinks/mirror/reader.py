@@ -107,13 +107,15 @@ class Mirror:
 
     async def compare(self, position: Position, differences: Differences) -> dict[int, int]:
         """It leaves no difference, but for rows that are missing with the user's consent."""
-        if self.target.config.start == "latest":  # A row with the key of one that was skipped is the user's.
+        is_accepted = position.get(PositionKeys(self.source.id).accepted, 0) != 0
+        table = (await self.store.progress()).table
+        # The row with a key that was skipped is the user's, and after an accepted conflict another input's.
+        if self.target.config.start == "latest" or (is_accepted and table and table.is_shared):
             return {}
         if not (plan := self._plan) or self._comparing.locked():
             raise Unavailable("The source has yet to be read.")
         destination, database = differences.destination, self.database(MAX_ROWS)
         if {key.name for key in plan.keys} <= set(destination.keys):
-            is_accepted = position.get(PositionKeys(self.source.id).accepted, 0) != 0
             differences = replace(
                 differences,
                 source_columns={column.name for column in plan.columns},
