@@ -4,6 +4,7 @@ import asyncio
 import errno
 import logging
 import socket
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -34,9 +35,10 @@ class _Server(uvicorn.Server):
         yield
 
 
-def _is_no_cancelled_request(record: logging.LogRecord) -> bool:
+def _is_no_cancelled_request(_record: logging.LogRecord) -> bool:
     """uvicorn says how many requests outlasted the grace period, and then logs each as if it had crashed."""
-    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
+    # Redaction has already turned the record's own exception into text.
+    return not isinstance(sys.exception(), asyncio.CancelledError)
 
 
 def listen(settings: Settings) -> socket.socket:
