@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from spikeline.postgres import Connection
+from spikeline.sources.registry import connector_named
 from spikeline.store import jobs
 from spikeline.store.jobs import Draft, Job, is_mirrored
 from spikeline.timeline.profile import Profile, Shape, Stream
@@ -46,8 +47,7 @@ class Input:
 
     @property
     def has_whole_items(self) -> bool:
-        """Whether an event is all of an item, so that a field which it lacks is gone. A push may be partial."""
-        return self.source.spec["connector"] == "http_poll" and bool(self.shape.keys)
+        return connector_named(self.source.spec["connector"]).gives_whole_items and bool(self.shape.keys)
 
     @property
     def is_mirrored(self) -> bool:

@@ -94,6 +94,8 @@ class Connector(ABC, Generic[Config]):
     """Whether the gRPC port is open while such a source exists."""
     catches_up: ClassVar[bool] = False
     """Whether it can read all that happened while Spikeline was away, so that a time with no events was silent."""
+    gives_whole_items: ClassVar[bool] = False
+    """Whether an event is all of its item, so that a field which it lacks is gone. A push may be partial."""
 
     def __init__(self, config: Config, context: Context) -> None:
         self.config = config

@@ -35,6 +35,7 @@ class HttpPollConnector(PullConnector[HttpPollConfig]):
     config_model = HttpPollConfig
     default_poll = "60s"
     shortest_poll = "10s"
+    gives_whole_items = True
 
     async def protect(self) -> None:
         self.config = await keys.protected(self.config, self.context.vault)
