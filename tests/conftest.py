@@ -71,7 +71,7 @@ def store_url(postgres, request):
         yield url
     else:
         # Other tests may be about a store's first start, or its upgrade.
-        with postgres.database(postgres.migrated if "agent" in request.fixturenames else "template1") as url:
+        with postgres.database(postgres.migrated if "agent" in request.fixturenames else "template0") as url:
             yield url
 
 

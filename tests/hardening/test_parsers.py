@@ -231,7 +231,11 @@ def test_pgoutput_gives_each_change_after_the_position_whatever_the_order_of_col
     table = SimpleNamespace(oid=7, columns=dict.fromkeys(names))
     carried = [SimpleNamespace(name=name, type_oid=0) for name in names]
     layout = SimpleNamespace(
-        carried=carried, plan=SimpleNamespace(keys=[], table=table), named=set(), has_old_rows=True
+        carried=carried,
+        plan=SimpleNamespace(keys=[], table=table),
+        named=set(),
+        has_old_rows=True,
+        names_among=lambda sent: {name: name for name in sent},
     )
     columns = b"".join(b"\0" + name.encode() + b"\0" + bytes(8) for name in order)
     messages = [b"B" + struct.pack(">QqI", 100, 0, 1), b"R" + oid + b"public\0t\0f\0\3" + columns]

@@ -180,10 +180,9 @@ async def test_a_query_that_keeps_failing_starves_no_other(agent):
     with MockApi(answer) as api:
         await create(agent, api.url, "heavy", "light", poll="100ms")
         source = await eventually(
-            lambda: agent.source("metrics"), lambda source: "gap" in source and source["last_error"]
+            lambda: agent.source("metrics"), lambda source: source["events"] >= 3 and source["last_error"]
         )
     assert source["state"] == "retrying"
-    assert source["events"] >= 2
 
 
 async def test_a_server_that_is_not_prometheus_is_named_as_such(agent):

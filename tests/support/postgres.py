@@ -67,14 +67,14 @@ class Postgres(ThrowawayPostgres):
         """What the server has logged lately."""
         return self.cluster.log.read_text()
 
-    def create_database(self, template="template1"):
+    def create_database(self, template="template0"):
         """Make an empty database, and return its URL."""
         name = f"test_{secrets.token_hex(6)}"
         self._administer(f"CREATE DATABASE {name} TEMPLATE {template}")
         return self.url(name)
 
     @contextmanager
-    def database(self, template="template1"):
+    def database(self, template="template0"):
         """An empty database that goes again, since a server with thousands takes long to remove."""
         url = self.create_database(template)
         try:

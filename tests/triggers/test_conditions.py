@@ -209,9 +209,9 @@ async def test_an_idle_trigger_evaluates_nothing(logs, agent, monkeypatch):
     await logs.add_and_wait(log())
     evaluated, evaluate = set(), Watcher._evaluate
 
-    def noted(watcher, started):
+    def noted(watcher, *arguments):
         evaluated.add(watcher.run.job.name)
-        return evaluate(watcher, started)
+        return evaluate(watcher, *arguments)
 
     monkeypatch.setattr(Watcher, "_evaluate", noted)
     for _ in range(3):
