@@ -229,12 +229,13 @@ def test_text_copy_loses_only_its_fingerprints(rows):
 def test_pgoutput_gives_each_change_after_the_position_whatever_the_order_of_columns(order, changes, stored):
     names, oid = ["id", "né", "c"], (7).to_bytes(4)
     table = SimpleNamespace(oid=7, columns=dict.fromkeys(names))
-    carried = [SimpleNamespace(name=name, type_oid=0) for name in names]
+    carried = [SimpleNamespace(name=name, type_oid=0, number=0) for name in names]
     layout = SimpleNamespace(
         carried=carried,
         plan=SimpleNamespace(keys=[], table=table),
         named=set(),
         has_old_rows=True,
+        initial_texts={},
         names_among=lambda sent: {name: name for name in sent},
     )
     columns = b"".join(b"\0" + name.encode() + b"\0" + bytes(8) for name in order)
