@@ -27,7 +27,7 @@ class CauseParameters:
     """How many times more often one part may usually fail than another, where no traffic is logged to show it."""
     further_share: float = 0.06
     """The share of the excess that a second cause must hold..."""
-    joining_share: float = 0.15
+    joining_share: float = 0.125
     """...and, for each of its labels, the share that makes it a part of the first."""
     further_lift: float = 3
     """How many times its usual errors a second cause must have."""
