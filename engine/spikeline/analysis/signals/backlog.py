@@ -77,9 +77,8 @@ async def _piles(scan: Scan, view: View, relation: Relation, field: str) -> list
     def is_large(finding: Finding) -> bool:
         """Rows belong in a state that they have always entered and not left, such as `done`."""
         peak = finding.series.values[finding.buckets].max()
-        return bool(
-            peak - finding.usual >= PARAMETERS.min_pile and not were_final(finding)[finding.anomaly.row]
-        )
+        least = max(finding.usual + PARAMETERS.min_pile, finding.usual * PARAMETERS.traffic_lift)
+        return bool(peak >= least and not were_final(finding)[finding.anomaly.row])
 
     def is_proven(finding: Finding) -> bool:
         """Whether rows used to leave the state, or those that now enter it are missing from the final ones.
@@ -103,7 +102,9 @@ async def _piles(scan: Scan, view: View, relation: Relation, field: str) -> list
         if 0 < each.usual < PARAMETERS.rare_state_share and each.rose_by(PARAMETERS.part_lift)
     ]
     slight = [each for each in diversions if each.level < PARAMETERS.rare_state_share]
-    found = [*filter(is_large, await scan.findings(panel, subject, 2 * len(rows))), *diversions]
+    # A queue's length varies like a count. Taken for a gauge, a steady climb passes for a random walk.
+    lengths = replace(panel, distribution="poisson")
+    found = [*filter(is_large, await scan.findings(lengths, subject, 2 * len(rows))), *diversions]
     piles = [each for each in found if each in slight or is_proven(each)]
     if found and not piles:
         scan.unchecked.append(f"{_title(relation, field)} (too little history to tell how long rows stay)")
