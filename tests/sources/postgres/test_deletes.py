@@ -166,3 +166,14 @@ async def test_a_view_with_a_clock_column_has_its_backdated_changed_and_deleted_
     await app.execute("CREATE VIEW remade AS TABLE aged; ALTER VIEW aged RENAME TO former")
     await source.agent.manage_source(action="update", name="aged", config={"table": "remade"})
     await source.expect(ROWS + 9, "aged")
+
+
+async def test_a_column_that_differs_at_each_reading_of_a_view_is_named(source, app):
+    await app.execute(
+        f"""{many(3, SPREAD)}; CREATE FUNCTION luck() RETURNS float8 LANGUAGE plpgsql AS 'BEGIN RETURN random(); END';
+        CREATE VIEW drawn AS SELECT id, updated_at, luck() FROM orders"""
+    )
+    await source.start("drawn", name="drawn")
+    status = await eventually(lambda: source.agent.source("drawn"), lambda status: "warning" in status)
+    assert "values of luck differ" in status["warning"] and "`columns`" in status["warning"]
+    assert status["guarantee"].startswith("best effort")

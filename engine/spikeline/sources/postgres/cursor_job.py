@@ -26,6 +26,7 @@ from spikeline.sources.postgres.row_block import RowBlock
 from spikeline.sources.postgres.stored_keys import delete_events, possibly_deleted
 from spikeline.sources.postgres.stored_rows import StoredRows
 from spikeline.sources.postgres.throttle import FEW_ROWS
+from spikeline.sources.postgres.unstable_columns import UnstableColumns
 from spikeline.store.log import Append, NewEvent
 from spikeline.timeline.current_rows import MISSING_MARK
 from spikeline.writer.copy import Rows
@@ -42,7 +43,7 @@ async def follow(database: Database, feed: Feed, table: Table, columns: ColumnCh
     keys = (feed.position or {}).get("keys")
     feed.state_blobs.clear()  # They can be large, and the reader has its own copy.
     backoff = IdleBackoff(database, feed.poll_seconds)
-    is_first = True
+    is_first, unstable = True, UnstableColumns()
     with backoff.registered(table.oid):
         while (plan := await reader.look()).table.is_at_place_of(table):
             await feed.reshape(plan.shape)
@@ -57,14 +58,14 @@ async def follow(database: Database, feed: Feed, table: Table, columns: ColumnCh
                     poll.report(0)
                     await turn.enter_async_context(backoff.activity.loads)
                 await pipe(poll.chunks(), poll.store, spare=SPARE_CHUNKS)
-            await poll.follow_deletes(database, stored)
+            await poll.follow_deletes(database, stored, unstable)
             if poll.has_news:
                 backoff.note_news()
             is_first = False
             await feed.rest(
                 reader.search_failure,
-                guarantee=reader.guarantee,
-                warning=reader.warning,
+                guarantee=f"best effort: {unstable.warning}" if unstable.warning else reader.guarantee,
+                warning=" ".join(filter(None, (unstable.warning, reader.warning))) or None,
                 timezone=plan.zone if plan.lacks_zone else None,
                 partial_columns=columns.history.partial or None,
                 progress=None,
@@ -145,13 +146,13 @@ class _Poll:
         async with block.drafting(query) as draft, block.appending(draft) as append:
             yield append
 
-    async def follow_deletes(self, database: Database, stored: StoredRows) -> None:
+    async def follow_deletes(self, database: Database, stored: StoredRows, unstable: UnstableColumns) -> None:
         plan, reader = self._plan, self._reader
         if plan.keys:
             async for chunk, page in reader.deleted(partial(possibly_deleted, stored, database, plan)):
                 await self._store_found(chunk, delete_events(plan, page, MISSING_MARK), chunk.rows)
             return
-        differences = KeylessDifferences(database, stored, plan, reader.position, self._events)
+        differences = KeylessDifferences(database, stored, plan, reader.position, self._events, unstable)
         async for chunk, page in reader.confirmed(differences.search):
             await self._store_found(chunk, *await differences.changes(page))
 

@@ -31,6 +31,7 @@ from spikeline.sources.postgres.stored_rows import (
     decode_row,
     digest_with,
 )
+from spikeline.sources.postgres.unstable_columns import UnstableColumns
 from spikeline.store.log import NewEvent
 from spikeline.timeline.current_rows import COPY_MISSING_MARK, MISSING_MARK
 from spikeline.timeline.row_digests import digest_of
@@ -48,6 +49,7 @@ class KeylessDifferences:
     plan: Plan
     position: Position
     events: EventSql
+    unstable: UnstableColumns
 
     async def search(self, earlier: Iterable[Page] | None) -> AsyncGenerator[Page, None]:
         """With `earlier`, only what it had too. A poll has passed since, so none of those rows is still to be read."""
@@ -63,9 +65,13 @@ class KeylessDifferences:
             return kept
 
         (copies, is_complete), new = await self._copies(), Suspects()
+        wants_sample = not self.plan.table.is_stored
         async with aclosing(self._lines(are_whole=suspects is not None)) as batches:
             async for lines in batches:
                 payloads = [unescaped(line.partition(b"\t")[0]) for line in lines]
+                if wants_sample and payloads:
+                    self.unstable.note(self.plan, payloads)
+                    wants_sample = False
                 unstored = compress(zip(payloads, lines, strict=True), ~copies.take(payloads) & is_complete)
                 new.add(
                     confirmed([(_NEW, self._digest(payload), line.decode()) for payload, line in unstored])
