@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from spikeline.sinks.mirror import deletes as mirror_deletes
 from spikeline.sources.postgres import deletes
 from tests.sinks.test_completeness import count, failing, read_table, until_same
 from tests.support.agent import eventually
@@ -92,6 +93,48 @@ async def test_a_row_that_was_added_in_place_of_one_of_the_mirrors_is_not_delete
     await rig.act("resume")
     assert "none was removed" in await failing(rig)
     assert await rig.rows("SELECT min(id) FROM t") == [(0,)]
+
+
+@pytest.mark.parametrize("is_summed", [True, False])
+async def test_nor_is_one_that_no_sum_of_keys_shows(rig, app, app_url, monkeypatch, is_summed):
+    start_summing = mirror_deletes.DeleteCheck.start_summing
+
+    async def swap_first(check):
+        await change(app, "DELETE FROM orders WHERE id = 5")
+        await change(
+            rig.warehouse, "DELETE FROM t WHERE id = 5; INSERT INTO t VALUES (0) ON CONFLICT DO NOTHING"
+        )
+        return await start_summing(check)
+
+    await read_table(rig, app, app_url, "orders", timeline=False)
+    if is_summed:
+        monkeypatch.setattr(mirror_deletes.DeleteCheck, "start_summing", swap_first)
+        await rig.create(inputs="orders")
+    else:
+        monkeypatch.setattr(mirror_deletes, "MAX_SUMMED_ROWS", 0)
+        await rig.create(inputs="orders")
+        for id in (1, 2):
+            await until_same(rig, app, "orders")
+            await change(app, f"DELETE FROM orders WHERE id = {id}")
+        await until_same(rig, app, "orders")
+        await rig.act("pause")
+        await change(
+            rig.warehouse, "DELETE FROM t WHERE id > 90; INSERT INTO t SELECT generate_series(-9, 0)"
+        )
+        await change(app, "DELETE FROM orders WHERE id > 90")
+        await rig.act("resume")
+    assert "none was removed" in await failing(rig)
+    assert await rig.rows("SELECT id FROM t WHERE id = 0") == [(0,)]
+
+
+async def test_a_truncate_spares_a_row_for_which_an_event_was_ignored(rig):
+    await rig.create(COPY, on_conflict="ignore")
+    await rig.deliver({"id": 1}, ("truncate", {}))
+    assert await rig.rows() == []
+    await rig.warehouse.execute("INSERT INTO t VALUES (2, 'mine')")
+    await rig.send({"id": 2}, ("truncate", {}))
+    assert "none was deleted" in await failing(rig)
+    assert await rig.rows() == [(2, "mine", None)]
 
 
 async def test_a_table_with_no_key_loses_one_equal_row_and_reports_a_new_copy(rig, app, app_url):

@@ -73,6 +73,7 @@ async def test_a_keyless_sink_that_is_declared_again_allows_for_the_earlier_dead
     await rig.act("delete")
     await rig.create()
     assert await count(rig) == 3
+    assert (await rig.drained())["table_check"] == "rows and values, except identical rows"
 
 
 async def test_a_mirror_that_skips_history_leaves_the_rows_that_were_there(rig, app, app_url):
@@ -98,13 +99,14 @@ async def test_a_mirror_does_not_try_again_the_rows_whose_conflict_was_accepted(
     assert "same keys" in await failing(rig)
     await rig.act("accept")
     await app.execute("UPDATE shop_a SET note = 'new', at = now() WHERE id = 2")
-    await until_same(rig, app, "shop_a")
+    assert (await until_same(rig, app, "shop_a"))["table_check"] == "count"
     assert len(await rig.letters()) == 1
 
 
 async def test_a_refill_under_start_latest_keeps_the_values_that_a_resync_brought(rig, app, app_url):
-    await read_table(rig, app, app_url, "orders")
+    await read_table(rig, app, app_url, "orders", retention="30d")
     await rig.create(inputs="orders", start="latest")
+    assert (await rig.drained())["table_check"] == "rows and values, except expired rows"
     await app.execute("INSERT INTO orders VALUES (101, 'new')")
     await rig.until(lambda sink: sink["sent"])
     await app.execute("ALTER TABLE orders ADD tier text DEFAULT 'free'")

@@ -183,11 +183,13 @@ class Written:
     """Rows added to the table, less those deleted."""
     key_sum: int = 0
     """Likewise, the hashes of their keys."""
+    deleted: int = 0
 
     def add(self, part: "Written", first_index: int = 0) -> None:
         self.errors |= {first_index + index: reason for index, reason in part.errors.items()}
         self.added += part.added
         self.key_sum += part.key_sum
+        self.deleted += part.deleted
 
 
 class BatchConsumer(Protocol):

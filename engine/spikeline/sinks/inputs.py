@@ -50,6 +50,10 @@ class Input:
         return connector_named(self.source.spec["connector"]).gives_whole_items and bool(self.shape.keys)
 
     @property
+    def has_retention(self) -> bool:
+        return bool(self.source.spec["config"].get("retention")) and not self.is_mirrored
+
+    @property
     def is_mirrored(self) -> bool:
         return is_mirrored(self.source)
 

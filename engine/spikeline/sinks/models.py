@@ -74,7 +74,7 @@ class SinkStatus(Reply):
     guarantee: str | None = None
     on_source_delete: Literal["delete", "keep", "mixed"] | None = None
     table_check: str | None = None
-    """What is checked of the table: `rows and values`, `rows`, `count`, `emptiness` or `none`."""
+    """What is checked of the table: `rows and values`, `rows` (with any exceptions), `count`, `emptiness` or `none`."""
     last_refill: str | None = None
     """When and why the table was last filled again."""
     concurrency: int | None = None

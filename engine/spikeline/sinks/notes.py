@@ -28,7 +28,7 @@ def notes_of(
     return {
         "guarantee": destination.guarantee,
         "on_source_delete": "mixed" if len(outcomes) > 1 else next(iter(outcomes), None),
-        "table_check": _table_check(config, destination, inputs),
+        "table_check": _table_check(config, destination, inputs, progress),
         "withheld_columns": sorted({name for shape in withheld for name in shape.withheld}) or None,
         "withheld_note": withheld[0].withheld_note if withheld else None,
         "warning": " ".join(warnings[:MAX_WARNINGS_SHOWN]) or None,
@@ -75,14 +75,29 @@ def _deletes(destination: Destination, input: Input) -> bool:
     return destination.deletes != "none"
 
 
-def _table_check(config: SinkOptions, destination: Destination, inputs: list[Input]) -> str:
+def _table_check(
+    config: SinkOptions, destination: Destination, inputs: list[Input], progress: Progress
+) -> str:
     """How the sink finds out what others do to its rows."""
-    skips_rows = config.buffer.when_full == "drop_newest" or (
-        config.start == "latest" and any(input.is_mirrored for input in inputs)
+    mirrored = [input for input in inputs if input.is_mirrored]
+    is_other_key_ignored = (
+        destination.on_conflict == "ignore"
+        and bool(destination.table.unique_keys)
+        and not destination.arbiter
+    )
+    skips_rows = (
+        config.buffer.when_full == "drop_newest"
+        or is_other_key_ignored
+        or any(destination.table.columns[key].generated for key in destination.keys)
+        or any(config.start == "latest" or progress.has_accepted_conflict(input.id) for input in mirrored)
+        or any(not set(input.shape.keys) <= set(destination.keys) for input in mirrored)
     )
     if destination.compares_rows and not (destination.merges_inputs or skips_rows):
         has_values = not destination.keys or destination.on_conflict == "update"
-        return "rows and values" if has_values and not destination.table.rewrites_rows else "rows"
+        check = "rows and values" if has_values and not destination.table.rewrites_rows else "rows"
+        exceptions = ["identical rows"] * (not destination.is_keyed)
+        exceptions += ["expired rows"] * any(input.has_retention for input in inputs)
+        return f"{check}, except {' and '.join(exceptions)}" if exceptions else check
     if destination.counts_rows:
         return "count"
     return "emptiness" if destination.checks_emptiness else "none"

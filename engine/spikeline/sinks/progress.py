@@ -57,6 +57,10 @@ class Strays(Struct, frozen=True, omit_defaults=True):
     """Rows that the sink had not added, if that was known."""
     other_keys: int | None = None
     """The sum of the hashes of the table's keys, less `Progress.key_sum`. Only others' writes change it."""
+    other_deletes: int = 0
+    """Postgres's count of the rows deleted from the table, less `Progress.deleted`."""
+    is_searched: bool = False
+    """Whether every key was looked up in the source. If not, `other_keys` may include a row of someone else."""
 
     def after_loss(self) -> "Strays":
         """Once someone has deleted rows, perhaps these, others' rows can no longer be counted from here."""
@@ -146,6 +150,8 @@ class Progress(Struct, frozen=True):
     """By the source's uid. Former inputs stay, since their rows do."""
     rows: int = 0
     """Rows that the sink has added to the table, less those it has deleted. Never more than the truth."""
+    deleted: int = 0
+    """Rows that the sink has deleted from the table."""
     key_sum: int = 0
     """Like `rows`, for the hashes of their keys. It moves only while `sums_keys`."""
     has_rows: bool = False
@@ -182,6 +188,11 @@ class Progress(Struct, frozen=True):
     def has_only_differences(self) -> bool:
         """Whether it has problems, all of which the next comparison may find mended."""
         return {key.rpartition(" ")[2] for key in self.problems} == {"differences"}
+
+    def has_accepted_conflict(self, source_id: int) -> bool:
+        """Whether the row with one of a mirrored input's keys may be another input's."""
+        is_accepted = self.position.get(PositionKeys(source_id).accepted, 0) != 0
+        return is_accepted and self.table is not None and self.table.is_shared
 
     def is_of(self, table: str) -> bool:
         return self.table is not None and self.table.name == table

@@ -116,6 +116,9 @@ class Reconciliation:
             inputs=plan.inputs,
             problems=plan.problems,
             has_rows=has_rows,
+            deleted=self.progress.deleted
+            if self.progress.table and self.progress.table.oid == table.oid
+            else 0,
             notices=[],
             deletes=deletes,
             is_legacy=is_legacy and loss != "all",

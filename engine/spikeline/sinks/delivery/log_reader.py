@@ -249,10 +249,12 @@ class _Reading:
         return self._destination.on_conflict == "update" and input.can_snapshot(self._destination.keys)
 
     async def _delete_delivered_keys(self, input: Input, until: int) -> bool:
-        """Deletes each key that the input has delivered since its last truncate. False if the log lacks some.
+        """Deletes each key that the input has delivered since its last truncate. False if that cannot be done.
 
         The position does not move meanwhile, so after a crash the deletes are simply made again.
         """
+        if self._destination.keys and self._destination.on_conflict == "ignore":
+            return False  # The row with such a key may be someone else's, which was there first.
         keys = PositionKeys(input.id)
         after = max(self._position[keys.origin], self._position.get(keys.truncated_at, 0))
         limits = {

@@ -225,15 +225,18 @@ class Writer:
         statement = statements.bulk(
             destination, form, collapse=not self.keys_are_distinct, staged=staged, hashes=self.sums_keys
         )
-        sign = -1 if form.action == "delete" else 1
         try:
-            if not self.sums_keys:
-                return Written(added=sign * rows_affected(await connection.execute(statement, *arrays)))
-            hashes = await connection.fetch(statement, *arrays)
+            if self.sums_keys:
+                hashes = await connection.fetch(statement, *arrays)
+                count, key_sum = len(hashes), sum(each for (each,) in hashes)
+            else:
+                count, key_sum = rows_affected(await connection.execute(statement, *arrays)), 0
         except asyncpg.CardinalityViolationError:
             self.keys_are_distinct.failed()
             raise
-        return Written(added=sign * len(hashes), key_sum=sign * sum(each for (each,) in hashes))
+        if form.action == "delete":
+            return Written(added=-count, key_sum=-key_sum, deleted=count)
+        return Written(added=count, key_sum=key_sum)
 
     async def _stage(self, connection: Connection, run: RowRun) -> None:
         try:
@@ -261,8 +264,8 @@ class Writer:
         if not (catching or self.destination.counts_rows):
             return Written()
         outcome = await connection.fetchval("SELECT current_setting('spikeline.outcome')")
-        errors, added, key_sum = msgspec.json.decode(outcome, type=tuple[list[tuple[int, str]], int, int])
-        return Written(dict(errors), added, key_sum)
+        errors, *counts = msgspec.json.decode(outcome, type=tuple[list[tuple[int, str]], int, int, int])
+        return Written(dict(errors), *counts)
 
     async def _write_isolating_errors(
         self, connection: Connection, batch: Batch, lock_seconds: float, *, deferring: bool

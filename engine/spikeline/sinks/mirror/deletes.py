@@ -10,6 +10,7 @@ source lacks. Either the source has deleted it, or someone else put it there, an
 | may hold rows of others                                  | None is. More than those explain are a problem |
 
 A count of rows would miss a row that someone added while deleting another, so the keys' hashes are summed too.
+Where no sum goes back to a search, as after a first load, Postgres's statistics must show that nobody else deleted.
 """
 
 from collections.abc import AsyncGenerator
@@ -45,6 +46,19 @@ class _Others(NamedTuple):
     rows: int | None = None
     key_sum: int | None = None
     has_other_sinks: bool = False
+    deletes: int | None = None
+    """Rows that no sink has deleted. Postgres publishes them up to 10 s late, which a delete's wait covers."""
+
+    def are_same_as(self, before: Strays) -> bool:
+        """Whether nobody else has added a row since, not even in place of another."""
+        if self.rows is None or self.rows != before.other_rows:
+            return False
+        if self.key_sum is not None and before.other_keys is not None:
+            if self.key_sum != before.other_keys:
+                return False
+            if before.is_searched:
+                return True
+        return self.deletes is not None and self.deletes <= before.other_deletes
 
 
 _UNKNOWN = _Others()
@@ -58,6 +72,8 @@ class DeleteCheck:
     destination: Destination
     stream: Stream
     progress: Progress
+    needs_search: bool = False
+    """Set by `start_summing` if only a search that finds no strays can show that the rows are the sink's."""
     _may_delete: bool = False
     _others_before: _Others = _UNKNOWN
     _others_after: _Others = _UNKNOWN
@@ -78,10 +94,8 @@ class DeleteCheck:
         async for page in self._pages(is_claimed_sql(destination, owner) if owner else "true"):
             yield page
         self._others_after = others = await self._count_others(of_any_sink=bool(owner))
-        is_only_copy = False
-        if (before := self._assumed) and not before.count and others.rows is not None:
-            has_same_keys = others.key_sum is None or before.other_keys in (None, others.key_sum)
-            is_only_copy = before.other_rows == others.rows and has_same_keys
+        before = self._assumed
+        is_only_copy = before is not None and not before.count and others.are_same_as(before)
         is_told = self.target.config.on_source_delete == "delete_any" and not others.has_other_sinks
         is_claimed = bool(owner and self.progress.table and self.progress.table.has_user_rows)
         self._may_delete = is_only_copy or is_told or is_claimed
@@ -93,7 +107,8 @@ class DeleteCheck:
         if not (is_needed and self._can_sum and before and before.other_keys is None):
             return None
         others = await self._count_others(of_any_sink=False)
-        return self._recording(Strays(before.count, before.other_rows, others.key_sum))
+        self.needs_search = not others.are_same_as(before)
+        return self._recording(Strays(before.count, before.other_rows, others.key_sum, before.other_deletes))
 
     async def _pages(self, condition: str) -> AsyncGenerator[list[Key], None]:
         order = ", ".join(f"stored.{identifier(name)}" for name in self.destination.keys)
@@ -126,7 +141,9 @@ class DeleteCheck:
     def outcome(self) -> Batch:
         """A batch with no rows, that records the strays that are left. Call it once every key has been looked up."""
         problem = problem_key(self.stream.name, "deletes")
-        batch = self._recording(Strays(self._found, self._others_before.rows, self._others_before.key_sum))
+        others = self._others_before
+        strays = Strays(self._found, others.rows, others.key_sum, others.deletes or 0, is_searched=True)
+        batch = self._recording(strays)
         if not self._found:
             batch.problems[problem] = None
         elif not Strays(self._found, self._others_after.rows).are_explained_by(self._before):
@@ -172,11 +189,13 @@ class DeleteCheck:
                 connection,
                 f"""
                 SELECT * FROM (
-                    SELECT count(*) AS stored, coalesce(sum({key_hash}), 0) AS stored_keys
+                    SELECT count(*) AS stored, coalesce(sum({key_hash}), 0) AS stored_keys,
+                           {table.deletes_sql} AS deletes, current_setting('track_counts')::bool AS counts_deletes
                     FROM {table.place.sql} AS stored WHERE {destination.counts_rows}
                 ) AS found, (
                     SELECT coalesce(sum(rows), 0) AS added, coalesce(sum(rows) {is_own}, 0) AS own,
-                           coalesce(sum((progress ->> 'key_sum')::bigint) {is_own}, 0) AS own_keys
+                           coalesce(sum((progress ->> 'key_sum')::bigint) {is_own}, 0) AS own_keys,
+                           coalesce(sum((progress ->> 'deleted')::bigint), 0) AS deleted
                     FROM ({ledger.of_table_sql(destination.ledger, table.full_name)}) AS sinks,
                          CAST(progress ->> 'rows' AS bigint) AS rows
                     WHERE progress -> 'table' ->> 'name' = {literal(table.full_name)}
@@ -187,7 +206,8 @@ class DeleteCheck:
         if not destination.counts_rows:
             return _Others(has_other_sinks=counts["added"] != own)
         key_sum = counts["stored_keys"] - counts["own_keys"] if self._can_sum else None
-        return _Others(counts["stored"] - own, key_sum, counts["added"] != own)
+        deletes = max(0, counts["deletes"] - counts["deleted"]) if counts["counts_deletes"] else None
+        return _Others(counts["stored"] - own, key_sum, counts["added"] != own, deletes)
 
 
 async def _source_rows(rows: list[dict[str, str]], indexes: list[int]) -> list[SourceRow]:

@@ -108,9 +108,9 @@ class Mirror:
     async def compare(self, position: Position, differences: Differences) -> dict[int, int]:
         """It leaves no difference, but for rows that are missing with the user's consent."""
         is_accepted = position.get(PositionKeys(self.source.id).accepted, 0) != 0
-        table = (await self.store.progress()).table
+        progress = await self.store.progress()
         # The row with a key that was skipped is the user's, and after an accepted conflict another input's.
-        if self.target.config.start == "latest" or (is_accepted and table and table.is_shared):
+        if self.target.config.start == "latest" or progress.has_accepted_conflict(self.source.id):
             return {}
         if not (plan := self._plan) or self._comparing.locked():
             raise Unavailable("The source has yet to be read.")

@@ -78,7 +78,8 @@ class Reading:
         strays = position.get(PositionKeys(mirror.source.id).strays)
         self._began_empty = self._is_new and strays == msgspec.to_builtins(NO_STRAYS)
         # Strays may have gone since, or may now be deleted. A replayed dead letter may be a new one.
-        if own.reader and ((strays and strays["count"]) or has_refused):
+        # And a search that finds none proves that the rows are the sink's, before a delete depends on it.
+        if own.reader and ((strays and (strays["count"] or not strays.get("is_searched"))) or has_refused):
             own.reader["searched_removals"] = None
         self._has_begun_summing = False
         self._table: Table | None = None
@@ -158,11 +159,24 @@ class Reading:
     async def _follow_deletes(self) -> Exception | None:
         if not self._destination.looks_for_deletes(self._mirror.stream.profile.shape):
             return None
-        before = self._position
-        failure = await pipe_until_failure(self._delete_steps(), self._take)
-        if self._position is not before:
-            await self._consumer.drain()
-        return failure
+        for steps in (self._summing_steps, self._delete_steps):  # The second reads what the first records.
+            before = self._position
+            failure = await pipe_until_failure(steps(), self._take)
+            if self._position is not before:
+                await self._consumer.drain()
+            if failure:
+                return failure
+        return None
+
+    async def _summing_steps(self) -> AsyncGenerator[_Step, None]:
+        if self._position.rows and not self._has_begun_summing:
+            check = await self._new_check()
+            batch = await check.start_summing()
+            self._has_begun_summing = True
+            if check.needs_search:
+                self._reader.position.searched_removals = None
+            if batch:
+                yield self._in_place(batch)
 
     async def _delete_steps(self) -> AsyncGenerator[_Step, None]:
         async def known_keys() -> AsyncGenerator[list[tuple[str, ...]], None]:
@@ -170,12 +184,6 @@ class Reading:
             async for page in self._check.keys():
                 yield page
 
-        if self._position.rows and not self._has_begun_summing:
-            batch = await (await self._new_check()).start_summing()
-            self._has_begun_summing = True
-            if batch:
-                yield self._in_place(batch)
-                return  # A check has to read what this batch records.
         last = None
         async with aclosing(self._reader.deleted(known_keys)) as pages:
             async for chunk, keys in pages:
