@@ -109,10 +109,10 @@ async def test_a_nightly_job_is_no_spike(logs):
 async def test_many_small_spikes_are_not_dismissed_with_a_nightly_job(logs):
     for day in (1, 2, 0):
         await logs.add(*[log(ago=day * 86_400 + 20 * n) for n in range(250)])
-        await logs.add(*[error(ago=day * 86_400 + n / 2) for n in range(500)])
-    await logs.add(*[error(f"small{key}", ago=n) for key in range(6) for n in range(15)])
+        await logs.add(*[error(f"job{n % 5}", ago=day * 86_400 + n / 2) for n in range(500)])
+    await logs.add(*[error(f"small{key}", ago=n) for key in range(2) for n in range(15)])
     fired = await logs.would_fire({"aggregate": "spike", "group_by": "key"})
-    assert fired == {f"small{key}": 15 for key in range(6)}
+    assert fired == {f"small{key}": 15 for key in range(2)}
 
 
 async def test_a_spike_fires_where_its_investigation_cannot_judge(logs, monkeypatch):

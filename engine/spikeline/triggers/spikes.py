@@ -89,14 +89,12 @@ async def _confirmed(
                 logger.exception("Checking a spike failed unexpectedly")
             return False
 
-    worst, dismissed = raised[:MAX_SEPARATE_INVESTIGATIONS], []
+    dismissed = []
     with anyio.move_on_after(INVESTIGATION_SECONDS):
-        for each in worst:
+        # Any others are too many to check, so they fire.
+        for each in raised[:MAX_SEPARATE_INVESTIGATIONS]:
             if await is_dismissed(dict(zip(config.condition.group_by, each.values, strict=True))):
                 dismissed.append(each)
-        # The other groups are too many to check. They are dismissed only if the worst are, and the whole too.
-        if len(dismissed) == len(worst) < len(raised) and await is_dismissed({}):
-            return []
     return [each for each in raised if each not in dismissed]
 
 
