@@ -101,6 +101,37 @@ async def test_events_from_a_fast_clock_count_once_as_they_arrive(logs):
     assert await logs.would_fire({"op": "lt", "threshold": 1, "window": "1m"}) == {}
 
 
+async def test_a_row_that_turns_failed_and_keeps_its_time_counts_on_arrival(agent, app, app_url):
+    await app.execute(
+        """
+        CREATE TABLE orders (id int PRIMARY KEY, status text, note text, created_at timestamptz,
+            updated_at timestamptz DEFAULT clock_timestamp());
+        INSERT INTO orders SELECT n, CASE WHEN n > 3 THEN 'failed' ELSE 'open' END, '', now() - n * interval '9 d'
+        FROM generate_series(1, 6) AS n
+        """
+    )
+    config = {"dsn": app_url, "table": "orders", "cursor_column": "updated_at", "time_column": "created_at"}
+    await agent.create_source(name="orders", connector="postgres", poll="100ms", config=config)
+    orders, failed = Watched(agent, None), {"where": {"status": "failed"}}
+    await orders.create({"op": "gte", "threshold": 2, "window": "1m"}, **failed)
+    await agent.until_events("orders", 6)
+    await app.execute(
+        """
+        UPDATE orders SET note = 'seen', updated_at = clock_timestamp() WHERE id > 3;
+        INSERT INTO orders VALUES (7, 'failed', '', now() - interval '1 h');
+        UPDATE orders SET status = 'failed', updated_at = clock_timestamp() WHERE id = 3
+        """
+    )
+    await agent.until_events("orders", 11)
+    assert await orders.would_fire(**failed) == {None: 1}
+    await app.execute("UPDATE orders SET status = 'failed', updated_at = clock_timestamp() WHERE id = 1")
+
+    [firing] = (await eventually(lambda: orders.manage("firings"), lambda reply: reply.get("firings")))[
+        "firings"
+    ]
+    assert (firing["value"], firing.get("late")) == (2, None)
+
+
 async def test_a_silence_while_away_fires_late_unless_events_may_be_missing(agent, app, app_url, monkeypatch):
     monkeypatch.setattr(watching, "CATCH_UP_SECONDS", 0.5)
     await app.execute(

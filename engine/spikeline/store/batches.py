@@ -84,6 +84,14 @@ async def first_seqs(
     return [(start, seq) for start, seq in rows]
 
 
+async def arrival_of(connection: Connection, source_id: int, seq: int) -> datetime | None:
+    arrival: datetime | None = await connection.fetchval(
+        "SELECT stored_at FROM spikeline.batches WHERE source_id = $1 AND last_seq >= $2 ORDER BY last_seq LIMIT 1",
+        *(source_id, seq),
+    )
+    return arrival
+
+
 async def last_seq_before(connection: Connection, source_id: int, time: datetime) -> int:
     """The last event that arrived before a time, or 0."""
     seq: int = await connection.fetchval(

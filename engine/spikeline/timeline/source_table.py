@@ -81,7 +81,7 @@ class SourceTable:
         return self._condition(part) == "true"
 
     def read_time_as(self, expression: str) -> None:
-        """Gives its events other times, none later than their own. The expression may read `time` and `seq`."""
+        """Gives its events other times, from `time` and `seq`. It holds only those whose own times are in range."""
         self._time = expression
 
     @property

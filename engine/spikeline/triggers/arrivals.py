@@ -33,15 +33,11 @@ async def arrival_sql(
     return f"CASE {' '.join(cases)} ELSE {earlier} END" if cases else earlier, step
 
 
-async def date_by_arrival(
-    store: Store, watched: Watched, relation: Relation, since: datetime, at: datetime, step: timedelta
-) -> None:
-    """Gives the events that are dated ahead their time of arrival. Those of a first load keep their own."""
-    source_id, first_load_end = relation.stream.id, 0
+async def dated_ahead_sql(store: Store, watched: Watched, source_id: int, at: datetime, arrival: str) -> str:
+    """A condition for the events of a clock that runs ahead. Those of a first load keep their own times."""
+    first_load_end = 0
     if watched.sources[source_id].spec.get("poll"):
         async with store.control() as connection:
             loaded_at = watched.first_loads.get(source_id, at)
             first_load_end = await batches.last_seq_before(connection, source_id, loaded_at)
-    arrival, _ = await arrival_sql(store, relation, since, at, step)
-    is_by_clock = f"seq > {first_load_end:d} AND time < {instant(at + MAX_CLOCK_LEAD)}"
-    relation.read_time_as(f"CASE WHEN {is_by_clock} THEN least(time, {arrival}) ELSE time END")
+    return f"seq > {first_load_end:d} AND time < {instant(at + MAX_CLOCK_LEAD)} AND time > {arrival}"

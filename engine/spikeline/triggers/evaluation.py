@@ -9,13 +9,15 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
+from spikeline.store import batches
 from spikeline.store.columnar.sql import instant
 from spikeline.store.database import Store
 from spikeline.timeline.filter import all_of
 from spikeline.timeline.metrics import LOOK_BACK, is_metric_sql
 from spikeline.timeline.relation import ERRORS_SQL, Relation, snapshot
 from spikeline.timeline.scope import Selection, select
-from spikeline.triggers.arrivals import CLOCK_SKEW, MAX_CLOCK_LEAD, date_by_arrival
+from spikeline.triggers.arrivals import CLOCK_SKEW, MAX_CLOCK_LEAD, arrival_sql, dated_ahead_sql
+from spikeline.triggers.changed_rows import ChangedRows, changed_rows, may_keep_old_times
 from spikeline.triggers.config import BASELINE_WINDOWS, MAX_LATENESS, Condition, TriggerConfig
 from spikeline.triggers.crossings import Crossing, worst_first
 from spikeline.triggers.silences import Silences
@@ -77,16 +79,42 @@ class Evaluation:
     async def _select(self, since: datetime) -> AsyncIterator[Selection]:
         store, watched, at = self.store, self.watched, self.at
         margin = LOOK_BACK if self._condition.measure.function in ("increase", "rate") else timedelta(0)
+        changed = await self._changed_rows(since)
+        margin = max([margin, *(since - each.oldest for each in changed.values())])
         async with select(
             store, watched.streams, watched.filter, since, at + MAX_CLOCK_LEAD, compare=margin
         ) as selection:
             for relation in selection.relations:
                 if relation.time_range and relation.time_range[1] > at + CLOCK_SKEW:
                     self.fast_clocks.add(relation.stream.id)
-                if relation.stream.id in self.fast_clocks:
-                    step = self._condition.span / ARRIVAL_STEPS_PER_WINDOW
-                    await date_by_arrival(store, watched, relation, since, at, step)
+                if relation.stream.id in self.fast_clocks or relation.stream.id in changed:
+                    await self._date_by_arrival(relation, since, changed.get(relation.stream.id))
             yield replace(selection, until=at + CLOCK_SKEW)
+
+    async def _date_by_arrival(
+        self, relation: Relation, since: datetime, changed: ChangedRows | None
+    ) -> None:
+        """For changes that kept their row's old time, and events that are dated ahead."""
+        source_id, step = relation.stream.id, self._condition.span / ARRIVAL_STEPS_PER_WINDOW
+        arrival, _ = await arrival_sql(self.store, relation, since, self.at, step)
+        misdated = [changed.sql] if changed else []
+        if source_id in self.fast_clocks:
+            misdated.append(await dated_ahead_sql(self.store, self.watched, source_id, self.at, arrival))
+        relation.read_time_as(f"CASE WHEN {' OR '.join(misdated)} THEN {arrival} ELSE time END")
+
+    async def _changed_rows(self, since: datetime | None = None) -> dict[int, ChangedRows]:
+        """By source, of the events that arrived since a time, or else of the unread ones."""
+        found = {}
+        for stream in filter(may_keep_old_times, self.watched.streams):
+            after, end = (self.unread or {}).get(stream.id, (0, 0))
+            if since:
+                async with self.store.control() as connection:
+                    after = await batches.last_seq_before(connection, stream.id, since)
+            elif after == end:
+                continue
+            if rows := await changed_rows(self.store, stream, self.config, after, self.at + MAX_CLOCK_LEAD):
+                found[stream.id] = rows
+        return found
 
     def _in_order(self, current: list[Crossing], past: list[Crossing]) -> list[Crossing]:
         """Leaves out the past ones that a current one continues."""
@@ -132,14 +160,22 @@ class Evaluation:
         if not streams:
             return None
         starts = {stream.id: min(start, self._watched_since(stream.id)) for stream in streams}
+        changed = await self._changed_rows(start if unread is None else None)
         async with snapshot(
             self.store, streams, min(starts.values()), self.at + MAX_CLOCK_LEAD, seqs=unread
         ) as new:
             times = Selection(new, self.watched.filter).union(
-                lambda _: "time", lambda relation: self._is_new(relation, starts[relation.stream.id])
+                lambda _: "time",
+                lambda each: self._is_new(each, starts[each.stream.id]),
+                lambda each: f"NOT {changed[each.stream.id].sql}" if each.stream.id in changed else "true",
             )
             [(oldest,)] = await new.fetch(f"SELECT min(time) FROM ({times})")
-        return oldest.replace(tzinfo=UTC) if oldest else None
+        firsts = [oldest.replace(tzinfo=UTC)] if oldest else []
+        for source_id, rows in changed.items():
+            async with self.store.control() as connection:
+                arrival = await batches.arrival_of(connection, source_id, min(rows.seqs))
+            firsts.append(max(arrival or self.at, starts[source_id]))
+        return min(firsts, default=None)
 
     async def _current(self, selection: Selection) -> list[Crossing]:
         start = self.at - self._condition.span
