@@ -5,6 +5,7 @@ from datetime import timedelta
 from bench.quality import otlp
 from bench.quality.driver import Driver, Source
 from bench.quality.scenarios import START, Hour, at, log, table
+from spikeline.analysis.signals import backlog
 from tests.analysis.figures import assert_reproducible
 
 
@@ -62,6 +63,27 @@ def a_tables_first_load_is_no_pile(hour):
         for number, minute in enumerate(hour.minutes(10, -20))
     ]
     return [table("orders", rows)], "how long rows stay", "piled"
+
+
+def loaded_once(hour, state, until=60):
+    rows = [
+        {"id": number, "created_at": at(minute), "status": state if 40 <= minute < until else "done"}
+        for number, minute in enumerate(hour.minutes(10))
+    ]
+    config = {"format": "changes", "id_field": "id", "event_time_field": "created_at"}
+    return [Source("jobs", [{"insert": row} for row in rows], config)]
+
+
+def a_first_load_timed_by_creation_is_no_pile(hour):
+    return loaded_once(hour, "pending"), "how long rows stay", "piled"
+
+
+def rows_that_newer_ones_have_passed_are_a_pile(hour):
+    return loaded_once(hour, "pending", until=50), "piled up in status=pending", "No spike"
+
+
+def a_queue_that_is_loaded_after_it_stalled_is_a_pile(hour):
+    return loaded_once(hour, "queued"), "piled up in status=queued", "No spike"
 
 
 def items_with_an_id_pile_up(hour):
@@ -146,6 +168,9 @@ TIMELINES = [
     warnings_are_no_traffic,
     a_young_log_of_errors_is_compared_with_itself,
     a_tables_first_load_is_no_pile,
+    a_first_load_timed_by_creation_is_no_pile,
+    rows_that_newer_ones_have_passed_are_a_pile,
+    a_queue_that_is_loaded_after_it_stalled_is_a_pile,
     items_with_an_id_pile_up,
     latency_that_fills_most_of_the_data_is_found,
     durations_may_be_text,
@@ -159,7 +184,7 @@ TIMELINES = [
 ]
 
 
-async def test_each_gets_the_right_answer(agent, http):
+async def test_each_gets_the_right_answer(agent, http, monkeypatch):
     wrong = {}
     for build in TIMELINES:
         sources, said, not_said = build(Hour(1))
@@ -171,3 +196,8 @@ async def test_each_gets_the_right_answer(agent, http):
         if said not in sentences or not_said in sentences:
             wrong[build.__name__] = sentences
     assert wrong == {}
+
+    monkeypatch.setattr(backlog, "MAX_VERSIONS", 100)
+    async with Driver(agent, http).holding(*items_with_an_id_pile_up(Hour(1))[0]):
+        reply = await agent.investigate_spike(since=at(0), until=at(60))
+    assert "rows by status in jobs (over 100 versions)" in reply["summary"]

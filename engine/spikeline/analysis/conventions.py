@@ -31,6 +31,11 @@ _STATUSES = (
     "response code|http request status|status"
 )
 _STATES = "status|state|phase|stage"
+_STUCK_STATE = re.compile(
+    r"\b((en)?queued|queue|stuck|stalled|blocked|retry\w*|fail\w*|error\w*|dead|declined|rejected|"
+    r"cancell?ed|aborted|timed out|timeout)\b"
+)
+_CREATION = re.compile(r"\b(created?|creation|inserted|added|placed|ordered|submitted|opened|(en)?queued)\b")
 _IDENTITY = re.compile(
     r"\b(id|ip|addr|address|user agent|user|tenant|customer|account|client|host|hostname|pod|node|instance|region|"
     r"zone|cluster|version|release|commit|route|path|endpoint|uri|url|service|service name|host name|pod name)$"
@@ -129,6 +134,15 @@ def state_field(relation: Relation) -> str | None:
     return _first_named(fields, _STATES) or next(
         (f for f in fields if words(f).rpartition(" ")[2] in _STATES.split("|")), None
     )
+
+
+def is_stuck_state(state: str) -> bool:
+    """Whether it is named like a queue or a failure, where rows should not gather even briefly."""
+    return bool(_STUCK_STATE.search(words(state)))
+
+
+def is_timed_by_creation(relation: Relation) -> bool:
+    return bool(_CREATION.search(words(relation.stream.profile.shape.time_column or "")))
 
 
 def identifies_something(name: str) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from spikeline.analysis.arrays import Floats, Mask
-from spikeline.analysis.conventions import state_field
+from spikeline.analysis.conventions import is_stuck_state, is_timed_by_creation, state_field
 from spikeline.analysis.detection import Panel
 from spikeline.analysis.parameters import PARAMETERS
 from spikeline.analysis.periods import Grid
@@ -34,6 +34,16 @@ def row_streams(view: View) -> list[Stream]:
     ]
 
 
+def unjudged_items(view: View) -> list[str]:
+    """What `row_streams` leaves out for its size."""
+    return [
+        _too_large(each, field)
+        for each in view.selection.relations
+        if role_of(each.stream) != "table" and has_rows(each.stream) and each.last_seq > MAX_VERSIONS
+        if (field := state_field(each))
+    ]
+
+
 async def backlog_findings(scan: Scan, tables: View) -> list[Finding]:
     """The view must cover all time."""
     findings = []
@@ -41,7 +51,7 @@ async def backlog_findings(scan: Scan, tables: View) -> list[Finding]:
         if not relation.stream.profile.shape.keys or not (field := state_field(relation)):
             continue
         if relation.max_events > MAX_VERSIONS:
-            scan.unchecked.append(f"{_title(relation, field)} (over {MAX_VERSIONS:,} versions)")
+            scan.unchecked.append(_too_large(relation, field))
         else:
             findings += await _piles(scan, tables.of([relation]), relation, field)
     return findings
@@ -49,6 +59,10 @@ async def backlog_findings(scan: Scan, tables: View) -> list[Finding]:
 
 def _title(relation: Relation, field: str) -> str:
     return f"rows by {field} in {relation.stream.name}"
+
+
+def _too_large(relation: Relation, field: str) -> str:
+    return f"{_title(relation, field)} (over {MAX_VERSIONS:,} versions)"
 
 
 async def _piles(scan: Scan, view: View, relation: Relation, field: str) -> list[Finding]:
@@ -90,6 +104,14 @@ async def _piles(scan: Scan, view: View, relation: Relation, field: str) -> list
             return True
         others = were_final(finding) & (np.arange(len(rows)) != row)
         own, finished = entries[row, 1:], entries[others, 1:].sum(axis=0)
+        if is_timed_by_creation(relation) and not is_stuck_state(segments[row][field]):
+            # The newest rows are always unfinished. Rows are only known to be late if newer ones have passed them.
+            newest = np.flatnonzero(entries[:, 1:].any(axis=0))[-PARAMETERS.min_buckets :]
+            if (
+                own[newest].any()
+                or finished[newest].mean() <= PARAMETERS.missed_share * finished[calm].mean()
+            ):
+                return False
         gained, lost = own[window].mean() - own[calm].mean(), finished[calm].mean() - finished[window].mean()
         return bool(lost > PARAMETERS.missed_share * max(gained, 0))
 

@@ -11,7 +11,7 @@ from spikeline.analysis.concurrency import all_results, both_results, for_each
 from spikeline.analysis.models import Investigation, SignalKind
 from spikeline.analysis.periods import Period
 from spikeline.analysis.roles import role_of
-from spikeline.analysis.signals.backlog import backlog_findings
+from spikeline.analysis.signals.backlog import backlog_findings, unjudged_items
 from spikeline.analysis.signals.counts import MAX_SERVICES, SourceCounts, count_sources
 from spikeline.analysis.signals.errors import error_findings
 from spikeline.analysis.signals.gauges import metric_findings, silent_reporters
@@ -55,6 +55,8 @@ async def survey(store: Store, request: Investigation, view: View, tables: View,
         ("metrics", metric_findings, view),
         ("metrics", backlog_findings, tables),
     ]
+    if _is_wanted(request, "metrics"):
+        scan.unchecked += unjudged_items(view)
     steps = [partial(find, scan, own) for kind, find, own in others if _is_wanted(request, kind)]
     counted, found = await both_results(
         partial(_survey_counts, store, request, events, scan), partial(all_results, steps)
