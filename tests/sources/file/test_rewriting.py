@@ -103,6 +103,20 @@ def test_a_log_that_was_seen_empty_may_repeat_itself_whole(source, logs, name, f
     assert app.settle() == [*old, *old, BEAT]
 
 
+@pytest.mark.parametrize("has_times", [False, True])
+def test_many_chunks_may_be_put_in_front(source, logs, monkeypatch, has_times):
+    def json_lines(numbers):
+        times = {n: {"time": f"{START + timedelta(seconds=n):%FT%TZ}"} if has_times else {} for n in numbers}
+        return plain(json.dumps({"message": f"line {n}", **time}) for n, time in times.items())
+
+    monkeypatch.setattr(decoding, "CHUNK_BYTES", 2000)
+    app, path = source("a.jsonl"), logs / "a.jsonl"
+    path.write_text(json_lines(range(20)))
+    app.settle()
+    replace(path, json_lines([*range(20, 500), *range(20)]))
+    assert app.settle() == texts(range(500))
+
+
 def test_heartbeats_after_the_end_of_a_trimmed_log_are_new(source, logs):
     app, log = source("app.log"), logs / "app.log"
     old = [line for text in OLD for line in (text, BEAT)]

@@ -2,16 +2,18 @@
 
 from array import array
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import UTC
+from itertools import pairwise
 
+from spikeline.core.errors import InvalidInput
 from spikeline.core.times import now
 from spikeline.sources.chunk_shaping import ChunkShaper
 from spikeline.sources.decode.chunk import FRAGMENT_WAIT, LINE_WAIT, TRACE_WAIT, Chunk, one_line_each
 from spikeline.sources.decode.text import TextDecoder
 from spikeline.sources.file.content import Content
-from spikeline.sources.file.decoding import parquet_chunks_up_to, pieces
+from spikeline.sources.file.decoding import Piece, parquet_chunks_up_to, pieces
 from spikeline.sources.file.listing import ListedFile, name_before_rotation
 from spikeline.sources.file.matching import Match
 from spikeline.sources.file.positions import Position, Positions
@@ -80,6 +82,8 @@ class Rewrites:
                 and (len(chunk.items) > 1 if is_export else self._has_times(chunk))
             ):
                 return found.returned
+            if decoder and has_lines and not (is_version or is_table or has_begun_anew):
+                is_version = self._has_old_records_further_on(content, decoder, earlier)
             if overlap.records and not is_version:
                 _wait_for_writer(state)
         if is_version and earlier.lines:
@@ -144,11 +148,22 @@ class Rewrites:
             with closing(parquet_chunks_up_to(content.file, 1)) as chunks:
                 chunk = next(chunks, Chunk())
         if decoder and not decoder.is_document:
-            digests, spans = digests_of(decoder.lines_of(piece.data[decoder.start : piece.end])), chunk.spans
+            digests, spans = _digests_in(piece, decoder, 0), chunk.spans
         else:
             digests = digests_of(event.payload.encode() for event in self._shaper.events(chunk, now(), UTC))
             spans = one_line_each(0, len(digests))
         return chunk, Overlap(digests, spans, self._stored(earlier))
+
+    def _has_old_records_further_on(self, content: Content, decoder: TextDecoder, earlier: Position) -> bool:
+        """Whether a log is the earlier one with more than a chunk put in front."""
+        first_lines = set(next(self._stored(earlier), ()))
+        with suppress(InvalidInput):  # Reading reports it, after the records before it.
+            for before, piece in pairwise(pieces(content, decoder, 0, FRAGMENT_WAIT)):
+                if not first_lines.isdisjoint(digests := _digests_in(piece, decoder, before.end)):
+                    overlap = Overlap(digests, piece.chunk.spans, self._stored(earlier))
+                    if self._has_times(piece.chunk.only(overlap.records)) or overlap.looks_like_an_edit():
+                        return True
+        return False
 
     def _has_times(self, chunk: Chunk) -> bool:
         """Whether the records have two times of their own. A log that begins anew can repeat only its last."""
@@ -183,6 +198,11 @@ class Rewrites:
             raise NotYet
         for start in range(0, position.lines, PAGE_LINES):
             yield array("q", self._read_digests(position.name, range(start, start + PAGE_LINES)))
+
+
+def _digests_in(piece: Piece, decoder: TextDecoder, offset: int) -> Digests:
+    first = max(offset, decoder.start) - piece.start
+    return digests_of(decoder.lines_of(piece.data[first : piece.end - piece.start]))
 
 
 def _was_rotated(position: Position, file: ListedFile) -> bool:
