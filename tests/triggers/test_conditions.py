@@ -75,6 +75,18 @@ async def test_a_percentile_fires_only_once_it_is_over_the_threshold(logs):
     assert updated["trigger"]["condition"] == "count > 800 in 5m"
 
 
+async def test_status_says_when_a_histogram_ends_below_the_threshold(agent):
+    metrics = Watched(agent, await add_source(agent.engine, "metrics", mixes_in_metrics=True))
+    await metrics.create({"measure": "p99(latency)", "op": "gt", "threshold": 800})
+    buckets = [{"upper_limit": 200, "count": 1}]
+    point = log(name="latency", temporality="delta", count=10, sum=9000, buckets=buckets)
+
+    assert await metrics.add_and_wait(point._replace(type="metric")) == []
+
+    status = await eventually(metrics.status, lambda status: "last bound" in status["warning"])
+    assert status["state"] == "ok"
+
+
 async def test_a_cumulative_counter_is_judged_by_its_increase(agent):
     metrics = Watched(agent, await add_source(agent.engine, "metrics", mixes_in_metrics=True))
 

@@ -171,6 +171,12 @@ async def test_a_silence_while_away_fires_late_unless_events_may_be_missing(agen
         ("runs", "ended", 0, False),
         ("runs", "paused", 0, True),
     ]
+    status = await eventually(
+        lambda: agent.manage_trigger(action="status", name="beats"),
+        lambda reply: "warning" in reply["trigger"],
+    )
+    assert "is not judged" in status["trigger"]["warning"]
+    assert "warning" not in (await agent.manage_trigger(action="status", name="runs"))["trigger"]
 
 
 @pytest.mark.skipif(not hasattr(signal, "SIGSTOP"), reason="needs SIGSTOP")

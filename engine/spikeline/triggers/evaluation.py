@@ -13,7 +13,8 @@ from spikeline.store import batches
 from spikeline.store.columnar.sql import instant
 from spikeline.store.database import Store
 from spikeline.timeline.filter import all_of
-from spikeline.timeline.metrics import LOOK_BACK, is_metric_sql
+from spikeline.timeline.measures import PERCENTILE
+from spikeline.timeline.metrics import LOOK_BACK, is_metric_sql, may_have_metrics
 from spikeline.timeline.relation import ERRORS_SQL, Relation, snapshot
 from spikeline.timeline.scope import Selection, select
 from spikeline.triggers.arrivals import CLOCK_SKEW, MAX_CLOCK_LEAD, arrival_sql, dated_ahead_sql
@@ -21,11 +22,15 @@ from spikeline.triggers.changed_rows import ChangedRows, changed_rows, may_keep_
 from spikeline.triggers.config import BASELINE_WINDOWS, MAX_LATENESS, Condition, TriggerConfig
 from spikeline.triggers.crossings import Crossing, worst_first
 from spikeline.triggers.silences import Silences
-from spikeline.triggers.unwatched import Absence
+from spikeline.triggers.unwatched import PAST_SILENCE, Absence
 from spikeline.triggers.watched import Watched
 from spikeline.triggers.windows import Windows, interval
 
 ARRIVAL_STEPS_PER_WINDOW = 10
+PAST_LAST_BOUND = (
+    "A percentile lay past its histogram's last bound, so it could not be compared with the threshold. "
+    "Add higher buckets, or set a threshold below that bound."
+)
 
 
 async def _keep_all(crossings: list[Crossing]) -> list[Crossing]:
@@ -47,6 +52,8 @@ class Evaluation:
     """A past time whose silences are yet to be judged, and from which the sources have caught up."""
     fast_clocks: set[int] = field(default_factory=set)
     """The sources that were seen to date events ahead. It is added to, for the next evaluation."""
+    unjudged: set[str] = field(default_factory=set)
+    """What could not be judged, as warnings for the trigger's status. It is added to."""
 
     @property
     def _condition(self) -> Condition:
@@ -182,6 +189,12 @@ class Evaluation:
         measured = await self._windows.measured_sql(
             replace(selection, since=start), lambda each: self._is_new(each, start)
         )
+        if self._condition.measure.function == PERCENTILE and any(
+            map(may_have_metrics, self.watched.streams)
+        ):
+            too_low = f"is_capped AND value <= '{self._condition.limit!r}'::DOUBLE"
+            if await selection.snapshot.fetch(f"SELECT 1 FROM ({measured}) WHERE {too_low} LIMIT 1"):
+                self.unjudged.add(PAST_LAST_BOUND)
         return await self.past_cooldown(await self._windows.crossings(selection, f"{measured} WHERE flagged"))
 
     async def _past(self, selection: Selection, start: datetime) -> list[Crossing]:
@@ -224,7 +237,11 @@ class Evaluation:
                 self.store, self._windows, replace(selection, extra=self.watched.after_first_load)
             )
             current = await silences.current()
-            past = await silences.past(absence, self._gap) if absence else []
+            past = []
+            if absence and await silences.has_all_events_from(absence):
+                past = await silences.past(absence, self._gap)
+            elif absence and absence.back_at - absence.since >= condition.span:
+                self.unjudged.add(PAST_SILENCE)
         return self._in_order(await self.past_cooldown(current), await self.past_cooldown(past))
 
     async def _confirmed(self, selection: Selection, crossings: list[Crossing]) -> list[Crossing]:

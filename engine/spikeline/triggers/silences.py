@@ -40,9 +40,7 @@ class Silences:
         return await windows.crossings(selection, measured)
 
     async def past(self, absence: Absence, gap: timedelta) -> list[Crossing]:
-        """One window for each silence that is over, of those that Spikeline was away for."""
-        if not await self._has_all_events_from(absence):
-            return []
+        """One window for each silence that is over, of those that Spikeline was away for. It needs all their events."""
         origins = self.windows.origins(absence.since - self.windows.condition.span)
         holding = [await self._holding_sql(origin, absence.read_until) for origin in origins]
         episodes = self.windows.episodes_sql(holding, gap)
@@ -66,7 +64,7 @@ class Silences:
                 AND bucket <= last_bucket
         )"""
 
-    async def _has_all_events_from(self, absence: Absence) -> bool:
+    async def has_all_events_from(self, absence: Absence) -> bool:
         """Whether a window with no events was truly silent.
 
         A source shows that by having brought events late. One that has not may date its events as it reads them,

@@ -33,7 +33,7 @@ async def read_statuses(
             pending=total.pending,
             failed=total.failed,
             last_error=health.last_error or total.retried_error or total.final_error,
-            warning=health.warning,
+            warning=" ".join(filter(None, [health.warning, *health.detail.get("unjudged", [])])) or None,
             retry_in_seconds=health.retry_in_seconds,
             config=trigger.spec["config"] if in_full else None,
         )

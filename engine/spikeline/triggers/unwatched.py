@@ -12,6 +12,8 @@ from spikeline.store.jobs import Job
 from spikeline.triggers.config import MAX_LATENESS
 from spikeline.triggers.watched import Watched
 
+PAST_SILENCE = "Silence while Spikeline was away is not judged, since events of that time may be missing."
+
 
 class Absence(NamedTuple):
     since: datetime
@@ -27,6 +29,8 @@ class UnwatchedTime:
 
     trigger: Job
     window: timedelta
+    unjudged: set[str]
+    """Warnings for the trigger's status. It is added to."""
     _judged_until: datetime | None = None
     _will_be_judged_until: datetime | None = None
 
@@ -42,6 +46,8 @@ class UnwatchedTime:
         self._will_be_judged_until = None
         connectors = [connector_named(each.spec["connector"]) for each in watched.sources.values()]
         if not connectors or not all(each.catches_up for each in connectors):
+            if connectors and await self._first_window_end(connection, watched, at) < at - awake:
+                self.unjudged.add(PAST_SILENCE)
             return None
         healths = await read_health(connection, [self.trigger.id, *watched.sources])
         own = healths.pop(self.trigger.id, None)
@@ -55,6 +61,8 @@ class UnwatchedTime:
             return None
         self._will_be_judged_until = at
         has_gap = any("gap" in each.detail for each in healths.values())
+        if was_away and has_gap:
+            self.unjudged.add(PAST_SILENCE)
         return Absence(since, at - awake, at - lag) if was_away and not has_gap else None
 
     def note_judged(self) -> None:

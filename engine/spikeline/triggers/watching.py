@@ -42,13 +42,14 @@ class Watcher:
     """Shared by all triggers, so that they leave room for the questions of people and agents."""
     fired: Notifier
     _fast_clocks: set[int] = field(default_factory=set)
+    _unjudged: set[str] = field(default_factory=set)
 
     async def watch(self) -> NoReturn:
         condition = self.config.condition
         window = condition.span.total_seconds()
         # The sources may be restarting too, after a takeover from another process.
         started = anyio.current_time()
-        unwatched = UnwatchedTime(self.run.job, condition.span)
+        unwatched = UnwatchedTime(self.run.job, condition.span, self._unjudged)
         waits = fibonacci_waits()
         while True:
             try:
@@ -61,7 +62,7 @@ class Watcher:
                 await anyio.sleep(wait)
                 continue
             unwatched.note_judged()
-            self.run.report("ok", **unwatched.detail)
+            self.run.report("ok", unjudged=sorted(self._unjudged), **unwatched.detail)
             waits = fibonacci_waits()
             # A longer rest would make its firings late.
             await anyio.sleep(max(min(rest, window / 2), MIN_REST_SECONDS))
@@ -96,6 +97,7 @@ class Watcher:
                 self._past_cooldown,
                 past,
                 self._fast_clocks,
+                self._unjudged,
             )
             crossings = await evaluation.crossings() if may_fire else []
             rest = (anyio.current_time() - began) * REST_RATIO
