@@ -233,6 +233,8 @@ async def test_a_session_that_the_server_ends_between_two_statements_is_a_passin
             async with agent.engine.store.writing() as connection:
                 # The notice of the end then arrives a while before the end itself.
                 proxy.close_delay = 1
-                await store.execute("SELECT pg_terminate_backend($1, 5000)", connection.get_server_pid())
+                await store.execute(
+                    "SELECT pg_terminate_backend($1::int, 5000::bigint)", connection.get_server_pid()
+                )
                 await store.execute("SELECT pg_sleep(0.1)")
                 await connection.execute("SELECT 1")
