@@ -15,7 +15,7 @@ async def run(rig, report):
     await compare(rig, report, USUAL, "Mirror")
 
 
-async def compare(rig, report, shape, title):
+async def compare(rig, report, shape, title, at_least=2):
     async with (
         shape.database(rig) as (url, source),
         shape.database(rig) as (our_url, our_target),
@@ -55,4 +55,4 @@ async def compare(rig, report, shape, title):
         ("first load", first_load.seconds, "dlt append", append_seconds),
         ("every row updated", update.seconds, "dlt merge", merge_seconds),
     ]:
-        report.add(f"{title}, {task}", rows / ours, "rows/s", peer, rows / theirs, at_least=2)
+        report.add(f"{title}, {task}", rows / ours, "rows/s", peer, rows / theirs, at_least=at_least)

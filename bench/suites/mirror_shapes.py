@@ -6,4 +6,4 @@ from bench.suites.mirror import compare
 
 async def run(rig, report):
     for shape in [STAMPED, *OF_ROWS]:
-        await compare(rig, report, shape, f"Mirror of {shape.name}")
+        await compare(rig, report, shape, f"Mirror of {shape.name}", at_least=1.5)

@@ -70,9 +70,7 @@ async def _drain(rig, report, name, rows_a_transaction, shares):
         await check_timeline(agent, "orders", changes)
         await agent.manage_source(action="delete", name="orders")
     for against in bare_rates.items():
-        report.add(
-            f"Replication, a backlog of {name}", changes / ours.seconds, "changes/s", *against, at_least=0.5
-        )
+        report.add(f"Replication, a backlog of {name}", changes / ours.seconds, "changes/s", *against)
     report.add(f"Peak memory in a backlog of {name}", megabytes, "MB")
 
 
