@@ -6,7 +6,7 @@ from bench.quality import otlp
 from bench.quality.driver import Driver, Source
 from bench.quality.scenarios import START, Hour, at, log, table
 from spikeline.analysis.signals import backlog
-from tests.analysis.figures import assert_reproducible
+from tests.analysis.answers import wrong_answers
 
 
 def counted(minute, n, failed, **fields):
@@ -185,17 +185,7 @@ TIMELINES = [
 
 
 async def test_each_gets_the_right_answer(agent, http, monkeypatch):
-    wrong = {}
-    for build in TIMELINES:
-        sources, said, not_said = build(Hour(1))
-        async with Driver(agent, http).holding(*sources):
-            reply = await agent.investigate_spike(since=at(0), until=at(60))
-            if reply["spike"]:
-                await assert_reproducible(agent, reply)
-        sentences = reply["summary"].splitlines()[0]
-        if said not in sentences or not_said in sentences:
-            wrong[build.__name__] = sentences
-    assert wrong == {}
+    assert await wrong_answers(agent, http, TIMELINES) == {}
 
     monkeypatch.setattr(backlog, "MAX_VERSIONS", 100)
     async with Driver(agent, http).holding(*items_with_an_id_pile_up(Hour(1))[0]):

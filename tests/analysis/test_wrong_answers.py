@@ -3,7 +3,7 @@
 from bench.quality.driver import Driver
 from bench.quality.scenarios import Hour, at, log, table
 from spikeline.analysis.views import both
-from tests.analysis.figures import assert_reproducible
+from tests.analysis.answers import wrong_answers
 
 ROUTES = ["/cart", "/checkout", "/search"]
 
@@ -171,17 +171,7 @@ TIMELINES = [
 
 
 async def test_each_gets_the_right_answer(agent, http):
-    wrong = {}
-    for build in TIMELINES:
-        sources, said, not_said = build(Hour(1))
-        async with Driver(agent, http).holding(*sources):
-            reply = await agent.investigate_spike(since=at(0), until=at(60))
-            if reply["spike"]:
-                await assert_reproducible(agent, reply)
-        sentences = reply["summary"].splitlines()[0]
-        if said not in sentences or not_said in sentences:
-            wrong[build.__name__] = sentences
-    assert wrong == {}
+    assert await wrong_answers(agent, http, TIMELINES) == {}
 
 
 def test_a_query_keeps_the_questions_own_conditions():
