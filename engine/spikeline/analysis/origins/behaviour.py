@@ -107,13 +107,10 @@ def possibly_dead(steps: list[Step], operations: Operations, parameters: OriginP
     vanished: dict[tuple[str, str], list[Step]] = defaultdict(list)
     for step in steps:
         is_call = step.what == "span" and step.owner != step.service and step[:2] not in client_spans
-        fell = step.during.rate < step.before.rate
-        if (
-            is_call
-            and fell
-            and surprise(mix_z_squared(step.before, step.during, parameters), 1, parameters)
-            > parameters.prior_cost
-        ):
+        if not is_call or step.during.rate >= step.before.rate:
+            continue
+        z2 = mix_z_squared(step.before, step.during, parameters)
+        if surprise(z2, 1, parameters) > parameters.prior_cost:
             vanished[step.service, step.span].append(step)
     return {
         min(calls, key=lambda step: delays.get((step.owner, step.text), 0)).owner
